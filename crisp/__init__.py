@@ -1,0 +1,1 @@
+"""Continual video instance segmentation: one sequence, or many that share their frozen work."""

@@ -1,0 +1,1 @@
+"""Annotations, splits, scenarios, clips and generated videos."""

@@ -1,0 +1,101 @@
+"""Masks in COCO's forms, checked before pycocotools sees them: it trusts run lengths, and hangs on wrong ones."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco
+
+Rle = dict[str, Any]
+"""`size` is [height, width] and `counts` the compressed runs, as text."""
+
+
+class MaskError(ValueError):
+    def __init__(self, frame: int, cause: str) -> None:
+        super().__init__(f"frame {frame}: {cause}")
+
+
+def encode(mask: NDArray[Any]) -> Rle:
+    return _as_text(coco.encode(np.asfortranarray(mask, dtype=np.uint8)))
+
+
+def decode(rle: Rle) -> NDArray[np.uint8]:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools predates NumPy 2.
+        return coco.decode(rle)
+
+
+def read_track(segmentations: Sequence[Any], height: int, width: int) -> tuple[list[Rle | None], NDArray[np.int64]]:
+    """A track's masks, given as polygons, either RLE form or null, and their areas. An empty mask becomes None."""
+    masks = [_compress(entry, frame, height, width) if entry else None for frame, entry in enumerate(segmentations)]
+    areas = np.zeros(len(masks), np.int64)
+    if present := {frame: mask["counts"] for frame, mask in enumerate(masks) if mask}:
+        totals, areas[list(present)] = _measure(list(present.values()))
+        for frame, total in zip(present, totals.tolist(), strict=True):
+            if total != height * width:
+                raise MaskError(frame, f"the mask's runs do not add up to {height} x {width} pixels")
+    return [mask if area else None for mask, area in zip(masks, areas.tolist(), strict=True)], areas
+
+
+def mean_area(areas: NDArray[Any]) -> NDArray[np.float64]:
+    """A track's area for the size ranges: the mean over the last axis, leaving out the frames where it is 0."""
+    return np.asarray(areas.sum(-1) / np.maximum((areas > 0).sum(-1), 1))
+
+
+def _as_text(rle: Any) -> Rle:
+    return {"size": list(rle["size"]), "counts": rle["counts"].decode()}
+
+
+def _compress(entry: Any, frame: int, height: int, width: int) -> Rle | None:
+    try:
+        if isinstance(entry, list):
+            polygons = [np.asarray(polygon, float) for polygon in entry if len(polygon) >= 6]
+            if any(p.ndim != 1 or not (np.abs(p) <= 10 * max(height, width)).all() for p in polygons):
+                raise MaskError(frame, "a polygon is not a flat list of x and y near the frame")
+            return _as_text(coco.merge(coco.frPyObjects(list(map(list, polygons)), height, width))) if polygons else None
+        if entry["size"] != [height, width]:
+            raise MaskError(frame, f"the mask's size is {entry['size']}, but the video's is {[height, width]}")
+        counts = entry["counts"]
+        if not isinstance(counts, str):
+            return _as_text(coco.frPyObjects(entry, height, width))
+        if not counts or not counts.isascii():
+            raise MaskError(frame, "the mask's `counts` is not a run-length code")
+        return entry
+    except MaskError:
+        raise
+    except (TypeError, KeyError, ValueError, OverflowError):
+        raise MaskError(frame, "the mask is neither a list of polygons nor an RLE with `size` and `counts`") from None
+
+
+def _measure(codes: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The sum of all runs and of the foreground runs in each compressed code; the first is -1 for a broken code.
+
+    A number is written in 5-bit digits, lowest first, where bit 5 says that more follow and the last digit is signed.
+    From the fourth run on, it is the difference from the run two before, so it counts once for every later run of
+    its own colour.
+    """
+    digits = np.frombuffer("".join(codes).encode(), np.uint8) - np.uint8(48)
+    ends = np.cumsum([len(code) for code in codes]) - 1
+    more = digits >= 32
+    broken = more[ends] | (np.maximum.reduceat(digits, np.r_[0, ends[:-1] + 1]) >= 64)
+    more[ends] = False
+    last = np.flatnonzero(~more)
+    numbers = ((digits[last] << 3).view(np.int8) >> 3).astype(np.int64)
+    longer = np.flatnonzero(more[last - 1])
+    at = last[longer] - 1
+    for _ in range(12):
+        if not longer.size:
+            break
+        numbers[longer] = numbers[longer] * 32 + (digits[at] & 31)
+        going = more[at - 1]
+        longer, at = longer[going], at[going] - 1
+    stops = np.searchsorted(last, ends) + 1
+    starts = np.r_[0, stops[:-1]]
+    left = np.repeat(stops, stops - starts) - np.arange(len(numbers))
+    repeats = (left + 1) >> 1
+    repeats[starts] = 1
+    numbers *= repeats
+    totals = np.add.reduceat(numbers, starts)
+    like_last = np.add.reduceat(numbers * (left & 1), starts)
+    return np.where(broken, -1, totals), np.where((stops - starts) & 1, totals - like_last, like_last)

@@ -1,0 +1,91 @@
+"""What a config asks to be learned: its videos, split and checked, and its steps."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from crisp.data.annotations import read_annotations
+from crisp.data.generated import generated_videos
+from crisp.data.scenarios import Step, plan_steps
+from crisp.data.splits import FEWEST_TO_SPLIT, set_aside
+from crisp.data.videos import Video, Videos
+from crisp.errors import InputError
+from crisp.memo import while_unchanged
+from crisp.settings import Config, Data
+
+
+@dataclass(frozen=True)
+class Task:
+    parts: dict[str, Videos]
+    """`train`, `valid` and, if there is one, `test`."""
+    steps: list[Step]
+
+    @property
+    def train(self) -> Videos:
+        return self.parts["train"]
+
+    @property
+    def valid(self) -> Videos:
+        return self.parts["valid"]
+
+    @property
+    def classes(self) -> list[str]:
+        """By label."""
+        return [name for step in self.steps for name in step.classes]
+
+
+def videos_of(videos: Videos, step: Step) -> list[Video]:
+    """A step trains on the videos that hold one of its classes."""
+    return [video for video in videos.videos if not video.classes.isdisjoint(step.classes)]
+
+
+def load_task(config: Config) -> Task:
+    data = config.data
+    parts = _load_parts(data.model_dump_json(), files=[data.train, data.valid, data.test])
+    return Task(parts, plan_steps(list(parts["train"].categories.values()), config.scenario, config.class_order))
+
+
+def check_task(task: Task) -> None:
+    for step in task.steps:
+        if not videos_of(task.train, step):
+            raise InputError(
+                f"Step {step.index} introduces {', '.join(step.classes)}, which 0 of the {len(task.train.videos)} "
+                "training videos hold. Add such videos, or choose another scenario or class_order."
+            )
+    if not any(not t.crowd and t.category in task.classes for video in task.valid.videos for t in video.tracks):
+        raise InputError(
+            "No validation video holds a class of the scenario. Give a data.valid with the class names of data.train; "
+            f"without one, a class needs {FEWEST_TO_SPLIT} training videos for one to be set aside."
+        )
+
+
+@while_unchanged
+def _load_parts(settings: str) -> dict[str, Videos]:
+    data = Data.model_validate_json(settings)
+    if data.train:
+        whole = _read(data, "train", data.train)
+    elif data.generate:
+        whole = generated_videos(data.generate)
+    else:
+        raise InputError("data.train is not set. Give a YouTube-VIS annotation file, and its frames as data.frames.")
+    given = {part: _read(data, part, path) for part, path in (("valid", data.valid), ("test", data.test)) if path}
+    if data.valid:
+        return {"train": whole, **given}
+    shares = {"valid": data.split.valid, "test": 0.0 if data.test else data.split.test}
+    return set_aside(whole, {part: share for part, share in shares.items() if share}, data.split.seed) | given
+
+
+def _read(data: Data, part: str, path: Path) -> Videos:
+    videos = read_annotations(path)
+    if not any(video.tracks for video in videos.videos):
+        remedy = "Give a labelled file." if part == "train" else f"Leave data.{part} out, so that part of train is set aside."
+        raise InputError(f"data.{part} ({path}) has no labels. {remedy}")
+    folder = data.frames.get(part) if isinstance(data.frames, dict) else data.frames  # type: ignore[call-overload]
+    if folder is None:
+        raise InputError(f"data.frames gives no folder for data.{part}. Name the folder that its `file_names` start from.")
+    names = [name for video in videos.videos for name in video.file_names]
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise InputError(
+            f"{len(missing)} of the {len(names)} frames of {path} are missing; the first is {missing[0]}, looked for "
+            f"in {folder}. Set data.frames to the folder that the `file_names` start from."
+        )
+    return replace(videos, frames=folder)

@@ -1,0 +1,1 @@
+"""Inference, video AP and the continual metrics."""

@@ -1,0 +1,92 @@
+"""From frames to tracks: encode a window, decode its queries, and link them to those of the window before."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from crisp.compute import Compute, exactly, full
+from crisp.model.banks import QuerySets
+from crisp.model.features import Features
+from crisp.model.network import Network
+from crisp.model.pixel_decoder import resize
+
+# Elements of the largest temporary when masks are brought to full size. On a CPU it should stay near the cache.
+_ELEMENTS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}
+_STATE_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Window:
+    frames: range
+    before: int
+    """How many of its first frames the window before also has."""
+    after: int
+
+
+def windows(length: int, limit: int) -> list[Window]:
+    """One window for a video within the limit; else nearly equal ones that share a few frames with their neighbours."""
+    shared = min(5, max(1, limit // 4))
+    count = max(1, -(-(length - shared) // (limit - shared)))
+    starts = [index * (length - shared) // count for index in range(count + 1)]
+    return [
+        Window(range(starts[i], starts[i + 1] + shared), shared if i else 0, shared if i < count - 1 else 0)
+        for i in range(count)
+    ]
+
+
+class Follower:
+    """Follows the queries of R sets through one video, so that query q is the same track in every window."""
+
+    def __init__(self, network: Network, sets: QuerySets, compute: Compute) -> None:
+        self._network, self._sets, self._compute = network, sets, compute
+        self._tail: tuple[Tensor, Tensor] | None = None
+
+    def advance(self, features: Features, window: Window) -> tuple[Tensor, Tensor]:
+        """The final normed states [R, Q, D] and mask embeddings [R, Q, M] in the next window, in order of track."""
+        with self._compute.autocast():
+            decoded = self._network.decoder(features, self._sets)
+            states, embeddings = full(decoded.normed[-1][0]), decoded.embeddings[-1][0]
+            if self._tail:
+                order = _link(*self._tail, states, embeddings @ features.masks[0, : window.before].flatten(0, 2).T > 0)
+                states, embeddings = (x.take_along_dim(order[..., None], 1) for x in (states, embeddings))
+            if window.after:
+                self._tail = states, embeddings @ features.masks[0, -window.after :].flatten(0, 2).T > 0
+        return states, embeddings
+
+
+def _link(old_states: Tensor, old_masks: Tensor, states: Tensor, masks: Tensor) -> Tensor:
+    """[R, Q]: the query that continues each track. Masks [R, Q, pixels] on the shared frames decide; the states settle
+    duplicates, and objects that are out of sight just then."""
+    with exactly(states.device):
+        before, now = old_masks.to(states.dtype), masks.to(states.dtype)
+        shared = before @ now.mT
+        iou = shared / (before.sum(-1)[..., None] + now.sum(-1)[:, None] - shared).clamp(min=1)
+        alike = F.normalize(old_states, dim=-1) @ F.normalize(states, dim=-1).mT
+    gains = (iou + _STATE_WEIGHT * alike).nan_to_num().cpu().numpy()
+    return torch.from_numpy(np.stack([linear_sum_assignment(gain, maximize=True)[1] for gain in gains])).to(states.device)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A video's (height, width) as the network reads it, as padded, and as it really is."""
+
+    scaled: tuple[int, int]
+    padded: tuple[int, int]
+    original: tuple[int, int]
+
+
+def full_masks(logits: Tensor, geometry: Geometry) -> Iterator[tuple[Tensor, Tensor]]:
+    """Masks at the video's own size from logits [n, h, w], a few at a time: their rows in `logits` and bool [., H, W].
+
+    Masks without a positive logit are left out, since resizing cannot give them one.
+    """
+    rows = (logits.flatten(1).amax(1) > 0).nonzero()[:, 0]
+    pixels = max(height * width for height, width in (geometry.padded, geometry.original))
+    for some in rows.split(max(1, _ELEMENTS_AT_ONCE[logits.device.type] // pixels)) if len(rows) else ():
+        padded = resize(full(logits[some])[None], geometry.padded)
+        yield some, resize(padded[..., : geometry.scaled[0], : geometry.scaled[1]], geometry.original)[0] > 0

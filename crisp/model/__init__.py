@@ -1,0 +1,1 @@
+"""Mask2Former-video, query banks, semantic prompts and weight files."""

@@ -1,0 +1,1 @@
+"""Matching, losses, the iteration loop and the sequence loop."""

@@ -1,0 +1,82 @@
+"""Unweighted losses, with one value per trial. Those of a batch's parts add up to those of the whole batch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from crisp.compute import exactly, full
+from crisp.data.batch import NO_OBJECT, Batch
+from crisp.training.draws import Draws
+from crisp.training.matcher import UNMATCHED
+from crisp.training.sampling import sample
+
+
+def class_loss(logits: Tensor, match: Tensor, batch: Batch, no_object: Tensor) -> Tensor:
+    """[S, R] from logits [S, B, R, Q, K+1], each object's query [S, N, R] and the no-object weights [R]."""
+    stages, clips, trials, queries, columns = logits.shape
+    clip, _, label = batch.index
+    stage, trial = (torch.arange(n, device=logits.device) for n in (stages, trials))
+    # Unmatched objects write their labels into a spare last query.
+    labels = torch.full((stages, clips, trials, queries + 1), NO_OBJECT, device=logits.device)
+    labels[stage[:, None, None], clip[:, None], trial, match] = label[:, None]
+    labels = labels[..., :queries]
+    entropy = -full(logits).log_softmax(-1).gather(-1, labels[..., None] % columns)[..., 0]
+    weighted = entropy * torch.where(labels == NO_OBJECT, no_object[:, None], 1.0)
+    labelled = sum(min(queries, sum(label != NO_OBJECT for label in own)) for own in batch.all_labels)
+    return weighted.sum((1, 3)) / (labelled + no_object * (len(batch.all_labels) * queries - labelled))
+
+
+def matched_masks(embeddings: Tensor, mask_features: Tensor, match: Tensor, batch: Batch) -> Tensor:
+    """Mask logits [S, N, T, R, h, w] of the matched queries only."""
+    stages, clips, trials, _, _ = embeddings.shape
+    clip, slot, _ = batch.index
+    stage, trial = (torch.arange(n, device=match.device) for n in (stages, trials))
+    rows = embeddings.new_zeros(clips, max(map(len, batch.labels)), stages, trials, embeddings.shape[-1])
+    rows[clip, slot] = embeddings[stage[:, None, None], clip[:, None], trial, match].transpose(0, 1)
+    masks = rows.flatten(1, 3) @ mask_features.flatten(1, 3).mT
+    return masks.view(*rows.shape[:4], *mask_features.shape[1:4])[clip, slot].permute(1, 0, 3, 2, 4, 5)
+
+
+def choose_points(logits: Tensor, draws: Draws) -> Tensor:
+    """From logits [..., points] at all of an object's draws, the indices [..., P] of those that the loss reads."""
+    uncertain = logits.detach()[..., : draws.candidates].abs().topk(draws.uncertain, largest=False, sorted=False).indices
+    random = torch.arange(draws.candidates, logits.shape[-1], device=logits.device)
+    return torch.cat([uncertain, random.expand(*logits.shape[:-1], -1)], -1)
+
+
+def mask_losses(masks: Tensor, match: Tensor, batch: Batch, draws: Draws) -> tuple[Tensor, Tensor]:
+    """Binary cross-entropy and dice, each [S, R], from the logits [S, N, T, R, h, w] of `matched_masks`."""
+    stages, objects, frames = masks.shape[:3]
+    with exactly(masks.device):
+        logits = sample(masks.flatten(0, 2), draws.points.flatten(0, 2)).unflatten(0, (stages, objects, frames))
+        truth = sample(batch.masks.flatten(0, 1)[:, None], draws.points.movedim(0, 2).flatten(2, 3).flatten(0, 1))
+        truth = truth.reshape(objects, frames, stages, 1, -1).movedim(2, 0)
+        chosen = choose_points(logits, draws)
+        z, t = logits.gather(-1, chosen), truth.expand_as(logits).gather(-1, chosen)
+        bce = F.binary_cross_entropy_with_logits(z, t, reduction="none").mean(-1)
+        p = z.sigmoid()
+        dice = 1 - (2 * (p * t).sum(-1) + 1) / (p.sum(-1) + t.sum(-1) + 1)
+    # The divisor is the number of objects, not of their frames.
+    share = (match != UNMATCHED)[:, :, None].to(z.dtype) / sum(map(len, batch.all_labels))
+    return (bce * share).sum((1, 2)), (dice * share).sum((1, 2))
+
+
+def cosines(rows: Tensor, columns: Tensor) -> Tensor:
+    with exactly(rows.device):
+        return F.normalize(full(rows), dim=-1) @ F.normalize(full(columns), dim=-1).mT
+
+
+def consistency_loss(queries: Tensor, prompts: Tensor, by_cosine: Tensor) -> Tensor:
+    """ISC (Eq. 3), [R]: pulls queries [R, Q, D] to the nearest of their prompts [R, K, D] and away from the others.
+
+    Nearness is always by cosine. The loss reads dot products, as the release does, where `by_cosine` [R] is false.
+    """
+    cosine = cosines(queries, prompts)
+    with exactly(queries.device):
+        similarity = torch.where(by_cosine[:, None, None], cosine, queries @ prompts.mT)
+    return F.cross_entropy(similarity.mT, cosine.argmax(-1), reduction="none").mean(-1)
+
+
+def correlation_loss(states: Tensor, target: Tensor, batch: Batch) -> Tensor:
+    """IC (Eq. 5 and 7), [L+1, R]: how far the cosines among states [L+1, B, R, Q, D] are from a target [R, Q, Q]."""
+    return (cosines(states, states) - target).square().mean((-2, -1)).sum(1) / len(batch.all_labels)
