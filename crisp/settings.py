@@ -211,7 +211,9 @@ class Incremental(Recipe):
     init: QueryInit = setting({}, "The start of a new bank's queries.")
     queries: Count | Literal["per_class"] = setting(10, "Queries in a new bank, or one per new class.", "pack")
     stages: Literal["first_last", "all"] = setting("first_last", "Decoder stages with a segmentation loss.", "pack")
-    pool: Count | None = setting(None, "Cycle through this many fixed batches a step, and cache their features.", "pack")
+    pool: Count | None = setting(
+        None, "Cycle through this many fixed batches a step, and cache their features.", "pack"
+    )
     seed: Natural = setting(0, "Varies the clips, draws and prompts of steps from 1 on, on the same base.", "pack")
 
 

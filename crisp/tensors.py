@@ -22,7 +22,9 @@ def tensors_digest(tensors: Tensors) -> str:
 
 
 def save_tensors(path: Path, tensors: Tensors, header: dict[str, Any]) -> None:
-    plain = {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()}
+    plain = {
+        name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()
+    }
     with replacing(path) as scratch:
         scratch.write_bytes(save(plain, metadata={"crisp": json.dumps({"format": FORMAT, **header})}))
 

@@ -85,7 +85,9 @@ def encode(gold, network):
     frames = gold.case["infer.frames"].permute(0, 2, 3, 1)
     scaled = tuple(frames.shape[1:3])
     padded = padded_size([scaled], gold.config.model.size_divisor)
-    return network.encode([frames], padded, CPU), Geometry(scaled, padded, tuple(gold.case["infer.output_size"].tolist()))
+    return network.encode([frames], padded, CPU), Geometry(
+        scaled, padded, tuple(gold.case["infer.output_size"].tolist())
+    )
 
 
 def record_calls(module, seen, name):
@@ -169,7 +171,10 @@ def test_inference(gold, banked):
 
 def golden_batch(gold, case):
     base = gold.case
-    frames = [clip[:, :, :h, :w].permute(0, 2, 3, 1) for clip, (h, w) in zip(base["train.frames"], base["train.sizes"], strict=True)]
+    frames = [
+        clip[:, :, :h, :w].permute(0, 2, 3, 1)
+        for clip, (h, w) in zip(base["train.frames"], base["train.sizes"], strict=True)
+    ]
     labels = [case["train.gt_labels"][base["train.gt_clip"] == clip].tolist() for clip in range(len(frames))]
     batch = Batch(frames, labels, base["train.gt_masks"])
     # The stored rows follow the matched queries; ours follow the objects.
@@ -224,7 +229,9 @@ def golden_gradients(case):
 @pytest.mark.parametrize("clips", [None, 1], ids=["whole batch", "accumulated"])
 def test_training_the_whole_network(gold, clips, monkeypatch):
     trainee = Trainee({}, gold.plain, gold.config.base, 1, CPU)
-    learner = METHODS["ft"].learner(Network.holding(gold.config.model, trainee.weights), gold.config, gold.steps[0], CPU)
+    learner = METHODS["ft"].learner(
+        Network.holding(gold.config.model, trainee.weights), gold.config, gold.steps[0], CPU
+    )
     train_once(gold, gold.case, learner, [trainee], 0, clips, monkeypatch)
     assert golden_gradients(gold.case)
     for name, gradient in golden_gradients(gold.case).items():

@@ -56,7 +56,9 @@ class Batch:
             run = slice(start, start + clips)
             last = first + sum(map(len, self.labels[run]))
             masks = self.masks[first:last].to(device)
-            parts.append(replace(self, frames=self.frames[run], labels=self.labels[run], masks=masks, whole=self, start=start))
+            parts.append(
+                replace(self, frames=self.frames[run], labels=self.labels[run], masks=masks, whole=self, start=start)
+            )
             first = last
         return parts
 

@@ -33,7 +33,7 @@ def padded_size(sizes: Sequence[Sequence[int]], divisor: int) -> tuple[int, int]
 def load_frames(videos: Videos, video: Video, frames: Sequence[int], size: tuple[int, int]) -> torch.Tensor:
     """uint8 RGB [T, H, W, 3]."""
     images = [videos.image(video, frame).resize(size[::-1], Image.Resampling.BILINEAR) for frame in frames]
-    return torch.from_numpy(np.stack(images))
+    return torch.from_numpy(np.array(images))
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,12 @@ class ClipSampler:
     def __call__(self, index: int) -> Batch:
         positions = range(index * self.settings.batch, (index + 1) * self.settings.batch)
         count = len(self._chosen)
-        orders = {epoch: rng_of(self.seed, "epoch", epoch).permutation(count) for epoch in {p // count for p in positions}}
-        clips = [self._clip(self._chosen[orders[p // count][p % count]], rng_of(self.seed, "clip", p)) for p in positions]
+        orders = {
+            epoch: rng_of(self.seed, "epoch", epoch).permutation(count) for epoch in {p // count for p in positions}
+        }
+        clips = [
+            self._clip(self._chosen[orders[p // count][p % count]], rng_of(self.seed, "clip", p)) for p in positions
+        ]
         size = padded_size([frames.shape[1:3] for frames, _, _ in clips], self.divisor)
         tubes = [tube for _, _, tubes in clips for tube in tubes]
         masks = np.zeros((len(tubes), self.settings.frames, *size), bool)
@@ -73,7 +77,7 @@ class ClipSampler:
                 departed = settings.departed_objects == "no_object" and not track.masks[frames[-1]]
                 labels.append(NO_OBJECT if departed else self.step.first + self.step.classes.index(track.category))
                 planes = [Image.fromarray(video.mask(track, frame)) for frame in frames]
-                tube = np.stack([plane.resize(size[::-1], Image.Resampling.NEAREST) for plane in planes])
+                tube = np.array([plane.resize(size[::-1], Image.Resampling.NEAREST) for plane in planes])
                 tubes.append(tube[..., ::-1] if flip else tube)
             elif settings.other_objects == "no_object":
                 labels.append(NO_OBJECT)

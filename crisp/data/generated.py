@@ -36,7 +36,10 @@ Look = Callable[[np.random.Generator], tuple[str, float, int]]
 def generated_videos(settings: Generate) -> Videos:
     """Each class is one colour and one shape."""
     shapes = list(_SHAPES.items()) * 3
-    classes = [(f"{colour}_{shape}", hue, corners) for (colour, hue), (shape, corners) in zip(_HUES.items(), shapes, strict=True)]
+    classes = [
+        (f"{colour}_{shape}", hue, corners)
+        for (colour, hue), (shape, corners) in zip(_HUES.items(), shapes, strict=True)
+    ]
     classes = classes[: settings.classes]
 
     def look(rng: np.random.Generator) -> tuple[str, float, int]:
@@ -58,7 +61,8 @@ def pretraining_videos(videos: int, size: int, seed: int) -> Videos:
 
 
 def _generate(names: list[str], look: Look, settings: Generate) -> Videos:
-    videos, frames = [], {}
+    videos: list[Video] = []
+    frames: dict[str, Image.Image] = {}
     for number in range(1, settings.videos + 1):
         images, tracks = _film(look, settings.frames, settings.size, rng_of("video", names, settings.seed, number))
         files = [f"{number:05d}/{frame:05d}.png" for frame in range(settings.frames)]
@@ -78,14 +82,19 @@ def _film(look: Look, frames: int, size: int, rng: np.random.Generator) -> tuple
         rgb = colorsys.hsv_to_rgb(hue / 360 % 1, rng.uniform(0.75, 1), rng.uniform(0.8, 1))
         radius = size * rng.uniform(0.17, 0.26)
         home = size * (0.28 + 0.44 * np.array(divmod(quarters[index], 2)) + rng.uniform(-0.08, 0.08, 2))
-        phase, pace, turn, spin = rng.uniform(0, 7, 2), rng.uniform(0.2, 0.5, 2), rng.uniform(0, 7), rng.uniform(-0.2, 0.2)
+        phase, pace, turn, spin = (
+            rng.uniform(0, 7, 2),
+            rng.uniform(0.2, 0.5, 2),
+            rng.uniform(0, 7),
+            rng.uniform(-0.2, 0.2),
+        )
         for frame, (image, owner) in enumerate(zip(images, owners, strict=True)):
             centre = home + 0.08 * size * np.sin(phase + pace * frame)
             angles = turn + spin * frame + np.arange(corners) * (2 * np.pi / corners)
             outline = (centre + radius * np.stack([np.cos(angles), np.sin(angles)], 1)).ravel().tolist()
             ImageDraw.Draw(image).polygon(outline, fill=tuple(int(255 * channel) for channel in rgb))
             ImageDraw.Draw(owner).polygon(outline, fill=index + 1)
-    seen = np.stack(owners)
+    seen = np.array(owners)
     tracks = []
     for index, (name, _, _) in enumerate(looks):
         masks = seen == index + 1

@@ -53,7 +53,9 @@ def _compress(entry: Any, frame: int, height: int, width: int) -> Rle | None:
             polygons = [np.asarray(polygon, float) for polygon in entry if len(polygon) >= 6]
             if any(p.ndim != 1 or not (np.abs(p) <= 10 * max(height, width)).all() for p in polygons):
                 raise MaskError(frame, "a polygon is not a flat list of x and y near the frame")
-            return _as_text(coco.merge(coco.frPyObjects(list(map(list, polygons)), height, width))) if polygons else None
+            return (
+                _as_text(coco.merge(coco.frPyObjects(list(map(list, polygons)), height, width))) if polygons else None
+            )
         if entry["size"] != [height, width]:
             raise MaskError(frame, f"the mask's size is {entry['size']}, but the video's is {[height, width]}")
         counts = entry["counts"]

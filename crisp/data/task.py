@@ -77,11 +77,17 @@ def _load_parts(settings: str) -> dict[str, Videos]:
 def _read(data: Data, part: str, path: Path) -> Videos:
     videos = read_annotations(path)
     if not any(video.tracks for video in videos.videos):
-        remedy = "Give a labelled file." if part == "train" else f"Leave data.{part} out, so that part of train is set aside."
+        remedy = (
+            "Give a labelled file."
+            if part == "train"
+            else f"Leave data.{part} out, so that part of train is set aside."
+        )
         raise InputError(f"data.{part} ({path}) has no labels. {remedy}")
     folder = data.frames.get(part) if isinstance(data.frames, dict) else data.frames  # type: ignore[call-overload]
     if folder is None:
-        raise InputError(f"data.frames gives no folder for data.{part}. Name the folder that its `file_names` start from.")
+        raise InputError(
+            f"data.frames gives no folder for data.{part}. Name the folder that its `file_names` start from."
+        )
     names = [name for video in videos.videos for name in video.file_names]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise InputError(

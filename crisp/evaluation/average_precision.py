@@ -108,7 +108,9 @@ def _match(truth: Truth, detections: Detections, order: Integers) -> tuple[NDArr
     skipped = np.repeat(_outside(detections.areas[order]).T[:, :, None], len(THRESHOLDS), 2)
     taken = np.zeros((len(truth.labels), *shape), bool)
     overlaps = detections.overlaps[order]
-    tracks = np.minimum(truth.starts[detections.videos[order], None] + np.arange(overlaps.shape[1]), len(truth.labels) - 1)
+    tracks = np.minimum(
+        truth.starts[detections.videos[order], None] + np.arange(overlaps.shape[1]), len(truth.labels) - 1
+    )
     near = (overlaps >= THRESHOLDS[0]) & (truth.labels[tracks] == detections.labels[order, None])
     for row in np.flatnonzero(near.any(1)):
         # Reversed, because the last track wins among equals.

@@ -68,7 +68,9 @@ def _link(old_states: Tensor, old_masks: Tensor, states: Tensor, masks: Tensor) 
         iou = shared / (before.sum(-1)[..., None] + now.sum(-1)[:, None] - shared).clamp(min=1)
         alike = F.normalize(old_states, dim=-1) @ F.normalize(states, dim=-1).mT
     gains = (iou + _STATE_WEIGHT * alike).nan_to_num().cpu().numpy()
-    return torch.from_numpy(np.stack([linear_sum_assignment(gain, maximize=True)[1] for gain in gains])).to(states.device)
+    return torch.from_numpy(np.stack([linear_sum_assignment(gain, maximize=True)[1] for gain in gains])).to(
+        states.device
+    )
 
 
 @dataclass(frozen=True)

@@ -68,5 +68,5 @@ def _track_ious(predicted: list[Any], video: Video, category: str | None) -> Flo
         if true and rows.size:
             iou = coco.iou([predicted[row][0][frame] for row in rows], list(true.values()), [False] * len(true))
             # One call compares all pairs of a frame, and the intersection follows exactly from IoU and the two areas.
-            shared[np.ix_(rows, list(true))] += np.rint(iou * (areas[rows, frame, None] + sizes) / (1 + iou))
+            shared[rows[:, None], np.array(list(true))] += np.rint(iou * (areas[rows, frame, None] + sizes) / (1 + iou))
     return np.asarray(shared / np.maximum(areas.sum(1)[:, None] + true_areas - shared, 1))

@@ -15,7 +15,7 @@ from crisp.compute import Compute
 from crisp.data.clips import load_frames, padded_size, scaled_size
 from crisp.data.task import Task
 from crisp.data.videos import Video, Videos
-from crisp.evaluation.average_precision import Detections, Truth, evaluate
+from crisp.evaluation.average_precision import Curves, Detections, Truth, evaluate
 from crisp.evaluation.inference import Follower, Geometry, Window, windows
 from crisp.evaluation.metrics import Record, step_record
 from crisp.evaluation.ranking import final_logits, rank
@@ -37,6 +37,12 @@ def tables_of(videos: list[Tensors]) -> list[Tensors]:
     return [{name: rows[trial] for name, rows in joined.items()} for trial in range(len(joined["states"]))]
 
 
+def record_after(earlier: list[Record], task: Task, curves: Curves) -> Record:
+    step = task.steps[len(earlier)]
+    ap = dict(zip(task.classes, curves.per_class(), strict=True))
+    return step_record(earlier, step.classes, curves.summary(slice(step.labels.stop)), ap)
+
+
 class Validation:
     def __init__(self, task: Task, videos: Videos, config: Config, compute: Compute, cache: Cache) -> None:
         self._task, self._videos, self._config, self._compute, self._cache = task, videos, config, compute, cache
@@ -49,14 +55,20 @@ class Validation:
         That is `states` [R, windows, Q, D], `areas` [R, 1, Q] and `overlaps` [R, 1, Q, most tracks].
         """
         heads = Stacked(trials)
-        jobs = [(video, window) for video, own in zip(self._videos.videos, self._windows, strict=True) for window in own]
-        frames = ahead(lambda job: None if self._key(*job) in self._cache else self._load(*job), jobs, self._compute.loaders)
+        jobs = [
+            (video, window) for video, own in zip(self._videos.videos, self._windows, strict=True) for window in own
+        ]
+        frames = ahead(
+            lambda job: None if self._key(*job) in self._cache else self._load(*job), jobs, self._compute.loaders
+        )
         for video, own in zip(self._videos.videos, self._windows, strict=True):
             tally = Tally(video, len(trials), QuerySets(heads, bank).start.shape[1], self._compute.device)
             geometry = self._geometry(video)
             keys = len(own[0].frames) * geometry.padded[0] * geometry.padded[1] // 64
             size = max(1, _SCORES_AT_ONCE // (keys * tally.areas.shape[1]))
-            groups = [heads] if size >= len(trials) else [Stacked(trials[i : i + size]) for i in range(0, len(trials), size)]
+            groups = (
+                [heads] if size >= len(trials) else [Stacked(trials[i : i + size]) for i in range(0, len(trials), size)]
+            )
             followers = [Follower(network, QuerySets(group, bank), self._compute) for group in groups]
             states = [self._watch(network, followers, video, window, next(frames), tally) for window in own]
             yield {
@@ -75,18 +87,24 @@ class Validation:
 
     def score(self, raw: list[Tensor], tables: Sequence[Tensors], settings: Inference, earlier: list[Record]) -> Record:
         """The record of the step after `earlier`."""
-        step = self._task.steps[len(earlier)]
         scores, labels, queries = rank(final_logits(raw, self._task.steps, settings), settings.top_k)
         videos = torch.arange(len(queries))[:, None].expand_as(queries)
-        areas, overlaps = (torch.cat([table[name] for table in tables], 1)[videos, queries] for name in ("areas", "overlaps"))
+        areas, overlaps = (
+            torch.cat([table[name] for table in tables], 1)[videos, queries] for name in ("areas", "overlaps")
+        )
         columns = (videos, labels, scores.double(), areas, overlaps)
         curves = evaluate(self._truth, Detections(*(column.flatten(0, 1).numpy() for column in columns)))
-        ap = dict(zip(self._task.classes, curves.per_class(), strict=True))
-        return step_record(earlier, step.classes, curves.summary(slice(step.labels.stop)), ap)
+        return record_after(earlier, self._task, curves)
 
     @torch.no_grad()
     def _watch(
-        self, network: Network, followers: list[Follower], video: Video, window: Window, frames: Tensor | None, tally: Tally
+        self,
+        network: Network,
+        followers: list[Follower],
+        video: Video,
+        window: Window,
+        frames: Tensor | None,
+        tally: Tally,
     ) -> Tensor:
         """Add a window's masks to the tally, and return its states [R, Q, D]."""
         geometry = self._geometry(video)

@@ -62,12 +62,16 @@ class CrispLearner(Learner):
     @cached_property
     def _tokens(self) -> Tensor:
         assert self.text_encoder
-        return prompt_encoder(self.text_encoder, self.compute).tokenise([name.replace("_", " ") for name in self.classes])
+        return prompt_encoder(self.text_encoder, self.compute).tokenise(
+            [name.replace("_", " ") for name in self.classes]
+        )
 
     def inputs(self, company: Company) -> Tensors:
         """The prompts [R, K, D], which are zero for a trial that uses none."""
         name, width = banks.context_name(self.bank), self.network.sizes.width
-        contexts = {row: trainee.trained[name] for row, trainee in enumerate(company.trainees) if name in trainee.trained}
+        contexts = {
+            row: trainee.trained[name] for row, trainee in enumerate(company.trainees) if name in trainee.trained
+        }
         if not contexts:
             return {}
         prompts = torch.stack(list(contexts.values()))
@@ -102,7 +106,9 @@ class CrispLearner(Learner):
         isc = ic = start.new_zeros(1, len(start))
         if any(trainee.loss_weights["isc"] for trainee in company.trainees):
             by_cosine = company.each("by cosine", lambda recipe: recipe.isc_similarity == "cosine")
-            isc = consistency_loss(start, company.heads[PROMPTS], by_cosine)[None] * (len(batch.labels) / len(batch.all_labels))
+            isc = consistency_loss(start, company.heads[PROMPTS], by_cosine)[None] * (
+                len(batch.labels) / len(batch.all_labels)
+            )
         if any(trainee.loss_weights["ic"] for trainee in company.trainees):
             ic = correlation_loss(torch.stack(decoded.states), self._ic_target(company, start), batch)
         return {"isc": isc, "ic": ic}
@@ -113,7 +119,9 @@ class CrispLearner(Learner):
             return identity
         base = company.heads[banks.start_name(0)][0, : len(identity)]
         like_base = torch.block_diag(cosines(base, base), identity[len(base) :, len(base) :])
-        return torch.where(company.each("like base", lambda r: r.ic_target == "base")[:, None, None], like_base, identity)
+        return torch.where(
+            company.each("like base", lambda r: r.ic_target == "base")[:, None, None], like_base, identity
+        )
 
 
 def learner(network: Network, config: Config, step: Step, compute: Compute) -> Learner:

@@ -18,7 +18,10 @@ def grow(weights: Tensors, config: Config, step: Step, rng: torch.Generator, com
     if step.index == 0:
         return random_linear(LINEAR_CLASSES, config.model.width, len(step.classes) + 1, rng)
     fresh = random_linear(LINEAR_CLASSES, config.model.width, len(step.classes), rng)
-    return {name: torch.cat([weights[name][:-1], rows.to(weights[name]), weights[name][-1:]]) for name, rows in fresh.items()}
+    return {
+        name: torch.cat([weights[name][:-1], rows.to(weights[name]), weights[name][-1:]])
+        for name, rows in fresh.items()
+    }
 
 
 def learner(network: Network, config: Config, step: Step, compute: Compute) -> Learner:

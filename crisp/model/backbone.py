@@ -41,7 +41,12 @@ class NormedConv(nn.Conv2d):
     def fused(self) -> nn.Conv2d:
         """The same function with the norm folded in once, for weights that no longer change."""
         plain = nn.Conv2d(
-            self.in_channels, self.out_channels, self.kernel_size[0], self.stride[0], self.kernel_size[0] // 2, device="meta"
+            self.in_channels,
+            self.out_channels,
+            self.kernel_size[0],
+            self.stride[0],
+            self.kernel_size[0] // 2,
+            device="meta",
         )
         plain.weight, plain.bias = (nn.Parameter(tensor, requires_grad=False) for tensor in self._folded())
         return plain

@@ -66,7 +66,9 @@ class Stacked:
         if len(weight) == 1:
             return F.linear(x, weight[0], bias[0])
         rows = x.movedim(-3, 0)
-        return torch.baddbmm(bias[:, None], rows.flatten(1, -2), weight.mT).unflatten(1, rows.shape[1:-1]).movedim(0, -3)
+        return (
+            torch.baddbmm(bias[:, None], rows.flatten(1, -2), weight.mT).unflatten(1, rows.shape[1:-1]).movedim(0, -3)
+        )
 
     def mlp(self, name: str, x: Tensor) -> Tensor:
         for layer in range(2):

@@ -41,8 +41,7 @@ class CrossAttention(nn.Module):
         self.norm = nn.LayerNorm(sizes.width)
 
     def forward(self, x: Tensor, position: Tensor, keys: Tensor, memory: Tensor, bias: Tensor) -> Tensor:
-        x = self.norm(x + self.multihead_attn((x + position).flatten(1, 2), keys, memory, bias).view_as(x))
-        return x
+        return self.norm(x + self.multihead_attn((x + position).flatten(1, 2), keys, memory, bias).view_as(x))
 
 
 class SelfAttention(nn.Module):
@@ -56,8 +55,7 @@ class SelfAttention(nn.Module):
         if inject:
             before, after = inject(x)
             values, extra = x + before, after.expand_as(x).flatten(0, 1)
-        x = self.norm(x + self.self_attn(placed, placed, values.flatten(0, 1), extra=extra).view_as(x))
-        return x
+        return self.norm(x + self.self_attn(placed, placed, values.flatten(0, 1), extra=extra).view_as(x))
 
 
 class FeedForward(nn.Module):
@@ -68,8 +66,7 @@ class FeedForward(nn.Module):
         self.norm = nn.LayerNorm(sizes.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(x + self.linear2(self.linear1(x).relu()))
-        return x
+        return self.norm(x + self.linear2(self.linear1(x).relu()))
 
 
 class Decoder(nn.Module):

@@ -41,14 +41,14 @@ class Network(nn.Module):
 
     @classmethod
     def frozen(cls, sizes: Model, weights: Tensors, compute: Compute) -> "Network":
-        """The same function, prepared once for weights that stay: norms folded, matrices in the format they are read in."""
+        """The same function for weights that stay: norms folded, and matrices in the format they are read in."""
         network = cls.holding(sizes, compute.place({name: tensor.detach() for name, tensor in weights.items()}))
         for parent in list(network.modules()):
             for name, child in parent.named_children():
                 if isinstance(child, NormedConv):
                     parent.add_module(name, child.fused())
         precast(network, compute, (Attention,))
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     @property
     def decoder(self) -> nn.Module:
@@ -71,9 +71,14 @@ class Network(nn.Module):
         return Features(levels, masks)
 
     def _encode_frames(self, frames: list[Tensor], size: tuple[int, int], compute: Compute) -> list[Tensor]:
-        mean, std = torch.tensor([self.sizes.pixel_mean, self.sizes.pixel_std], dtype=compute.dtype, device=compute.device)
+        mean, std = torch.tensor(
+            [self.sizes.pixel_mean, self.sizes.pixel_std], dtype=compute.dtype, device=compute.device
+        )
         padded = [
-            F.pad((frame.to(compute.device) - mean) / std, (0, 0, 0, size[1] - frame.shape[1], 0, size[0] - frame.shape[0]))
+            F.pad(
+                (frame.to(compute.device) - mean) / std,
+                (0, 0, 0, size[1] - frame.shape[1], 0, size[0] - frame.shape[0]),
+            )
             for frame in frames
         ]
         maps = self.sem_seg_head["pixel_decoder"](self.backbone(torch.stack(padded).permute(0, 3, 1, 2)))

@@ -9,7 +9,6 @@ from crisp.model.positions import image_code
 from crisp.settings import NORM_GROUPS, Model
 
 
-
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     """Bilinear, without antialiasing, over the last two axes of [F, C, H, W]."""
     return F.interpolate(maps, size=size, mode="bilinear", align_corners=False)
@@ -26,8 +25,7 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, position: Tensor, shapes: Shapes) -> Tensor:
         x = self.norm1(x + self.self_attn(x, position, shapes))
-        x = self.norm2(x + self.linear2(self.linear1(x).relu_()))
-        return x
+        return self.norm2(x + self.linear2(self.linear1(x).relu_()))
 
 
 class Encoder(nn.Module):
@@ -41,7 +39,10 @@ class Encoder(nn.Module):
         """Maps [F, D, H, W], from coarse to fine, to maps of the same shapes."""
         shapes = tuple((level.shape[2], level.shape[3]) for level in maps)
         x = torch.cat([level.flatten(2).mT for level in maps], 1)
-        codes = [image_code(*shape, embed).flatten(0, 1) + embed for shape, embed in zip(shapes, self.level_embed, strict=True)]
+        codes = [
+            image_code(*shape, embed).flatten(0, 1) + embed
+            for shape, embed in zip(shapes, self.level_embed, strict=True)
+        ]
         position = torch.cat(codes).to(x.dtype)
         for layer in self.encoder["layers"].children():
             x = layer(x, position, shapes)
@@ -74,6 +75,8 @@ class PixelDecoder(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """res2 to res5 to the levels at strides 32, 16 and 8, followed by the mask features at stride 4."""
         finest, *coarser = maps
-        levels = self.transformer([project(level) for project, level in zip(self.input_proj, reversed(coarser), strict=True)])
+        levels = self.transformer(
+            [project(level) for project, level in zip(self.input_proj, reversed(coarser), strict=True)]
+        )
         above = resize(levels[-1].contiguous(memory_format=torch.channels_last), finest.shape[2:])
         return [*levels, self.mask_features(self.layer_1(self.adapter_1(finest) + above).relu())]

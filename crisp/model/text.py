@@ -15,15 +15,22 @@ from crisp.errors import InputError, suggest
 from crisp.model.network import precast
 from crisp.settings import TextEncoder
 
+_HUB_FILE = "open_clip_model.safetensors"
+
 
 def locate_text_weights(settings: TextEncoder) -> Path:
     """The encoder's weights file, downloaded into open_clip's cache if it is named by a tag."""
     import open_clip
+    from huggingface_hub import try_to_load_from_cache
 
     if open_clip.get_model_config(settings.name) is None:
         hint = suggest(settings.name, open_clip.list_models())
         raise InputError(f"text_encoder.name is {settings.name!r}, which open_clip does not list.{hint}")
     if source := open_clip.get_pretrained_cfg(settings.name, settings.weights):
+        # Weights that are already here need no network, which compute nodes often lack.
+        repository = source.get("hf_hub", "").rstrip("/")
+        if repository.count("/") == 1 and isinstance(cached := try_to_load_from_cache(repository, _HUB_FILE), str):
+            return Path(cached)
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
             return Path(open_clip.download_pretrained(source))

@@ -45,7 +45,9 @@ class Company:
         """From a loss's name to its weight [R]."""
         own = [trainee.loss_weights for trainee in self.trainees]
         return {
-            name: torch.tensor([weights.get(name, 0.0) for weights in own], dtype=self.compute.dtype, device=self.compute.device)
+            name: torch.tensor(
+                [weights.get(name, 0.0) for weights in own], dtype=self.compute.dtype, device=self.compute.device
+            )
             for name in own[0]
         }
 
@@ -88,13 +90,17 @@ class Learner:
     def extra_losses(self, company: Company, decoded: Decoded, batch: Batch) -> Tensors:
         return {}
 
-    def segmentation(self, company: Company, decoded: Decoded, features: Features, batch: Batch, draws: Draws) -> Tensors:
+    def segmentation(
+        self, company: Company, decoded: Decoded, features: Features, batch: Batch, draws: Draws
+    ) -> Tensors:
         logits = company.heads.class_logits(torch.stack([decoded.normed[stage] for stage in self.stages]))
         embeddings = torch.stack([decoded.embeddings[stage] for stage in self.stages])
         weights = company.loss_weights
         if len(batch.masks):
             cost_weights = torch.stack([weights["class"], weights["bce"], weights["dice"]])
-            match = assign(matching_costs(logits, embeddings, features.masks, batch, draws.matching, cost_weights), batch)
+            match = assign(
+                matching_costs(logits, embeddings, features.masks, batch, draws.matching, cost_weights), batch
+            )
             bce, dice = mask_losses(matched_masks(embeddings, features.masks, match, batch), match, batch, draws)
         else:
             match = batch.index.new_empty(len(self.stages), 0, len(company.trainees))

@@ -61,7 +61,9 @@ class Loop:
             trainee.forget_gradients()
         frozen = None
         if learner.frozen:
-            frozen = self.cache.features(("features", self._index(iteration)), partial(learner.encode, batch), compute.device)
+            frozen = self.cache.features(
+                ("features", self._index(iteration)), partial(learner.encode, batch), compute.device
+            )
         companies = self._regroup(active)
         sources = [self._open(company) for company in companies]
         sums: list[Tensors] = [{} for _ in companies]
@@ -101,7 +103,9 @@ class Loop:
         shared = [name for name in names if all(name in trainee.trained for trainee in company.trainees)]
         source = {name: torch.stack([trainee.trained[name] for trainee in company.trainees]) for name in shared}
         source |= self.learner.inputs(company)
-        heads.tensors.update({name: tensor.detach().requires_grad_(tensor.requires_grad) for name, tensor in source.items()})
+        heads.tensors.update(
+            {name: tensor.detach().requires_grad_(tensor.requires_grad) for name, tensor in source.items()}
+        )
         return source
 
     def _gradients_in_memory(self, active: list[Trainee], batch: Batch, draws: Draws, iteration: int) -> Tensors:

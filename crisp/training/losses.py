@@ -39,7 +39,9 @@ def matched_masks(embeddings: Tensor, mask_features: Tensor, match: Tensor, batc
 
 def choose_points(logits: Tensor, draws: Draws) -> Tensor:
     """From logits [..., points] at all of an object's draws, the indices [..., P] of those that the loss reads."""
-    uncertain = logits.detach()[..., : draws.candidates].abs().topk(draws.uncertain, largest=False, sorted=False).indices
+    uncertain = (
+        logits.detach()[..., : draws.candidates].abs().topk(draws.uncertain, largest=False, sorted=False).indices
+    )
     random = torch.arange(draws.candidates, logits.shape[-1], device=logits.device)
     return torch.cat([uncertain, random.expand(*logits.shape[:-1], -1)], -1)
 

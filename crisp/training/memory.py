@@ -28,7 +28,9 @@ class Portions:
     def clips_of(self, batch: Batch, device: torch.device) -> int:
         if self.bytes_per_pixel is None:
             return 1
-        budget = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else CPU_BYTES
+        budget = (
+            GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else CPU_BYTES
+        )
         fitting = max(1, min(self.clips, int(budget / (self.bytes_per_pixel * math.prod(batch.size)))))
         return math.ceil(len(batch.frames) / math.ceil(len(batch.frames) / fitting))
 
@@ -57,5 +59,7 @@ class Portions:
             self.clips, self.trials = 1, math.ceil(trials / 2)
         else:
             return False
-        logger.warning("Out of memory: going on with at most %d clips and %d trials at a time.", self.clips, self.trials)
+        logger.warning(
+            "Out of memory: going on with at most %d clips and %d trials at a time.", self.clips, self.trials
+        )
         return True

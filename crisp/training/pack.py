@@ -143,10 +143,14 @@ class Pack:
         lineages, frozen = self._lineages, self._frozen_base if self._freezes else None
         trials = [(lineage.config, lineage.model.weights) for lineage in lineages]
         loop = step_loop(trials, self._task.train, step, self.compute, frozen)
-        checkpoint = checkpoint_file(self._root, digest([[lineage.key, lineage.model.digest] for lineage in lineages])[:20])
+        checkpoint = checkpoint_file(
+            self._root, digest([[lineage.key, lineage.model.digest] for lineage in lineages])[:20]
+        )
         with closing(run_resumably(loop, checkpoint)) as iterations:
             for done in iterations:
-                yield Progress(f"step {step.index}", done / loop.iterations, self._overall(step, done / loop.iterations))
+                yield Progress(
+                    f"step {step.index}", done / loop.iterations, self._overall(step, done / loop.iterations)
+                )
         for lineage, trainee in zip(lineages, loop.trainees, strict=True):
             lineage.diverged = trainee.diverged and f"step {step.index}, {trainee.diverged}"
         sound = [(lineage, t) for lineage, t in zip(lineages, loop.trainees, strict=True) if not lineage.diverged]
@@ -168,7 +172,9 @@ class Pack:
         began, seen = time.perf_counter(), []
         for video in self._validation.observe(network, trials, step.index if self._freezes else 0):
             seen.append(video)
-            yield Progress(f"validation of step {step.index}", len(seen) / len(self._task.valid.videos), self._overall(step, 1))
+            yield Progress(
+                f"validation of step {step.index}", len(seen) / len(self._task.valid.videos), self._overall(step, 1)
+            )
         self._seconds["validation"] += time.perf_counter() - began
         return tables_of(seen)
 

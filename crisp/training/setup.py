@@ -28,7 +28,11 @@ def iterations_of(config: Config, step: Step) -> int:
 
 
 def step_loop(
-    trials: Sequence[tuple[Config, Tensors]], videos: Videos, step: Step, compute: Compute, frozen: Network | None = None
+    trials: Sequence[tuple[Config, Tensors]],
+    videos: Videos,
+    step: Step,
+    compute: Compute,
+    frozen: Network | None = None,
 ) -> Loop:
     """The loop of a step for trials of one pack, each with its effective config and its weights so far.
 
@@ -41,7 +45,9 @@ def step_loop(
     for own, weights in trials:
         heads = METHODS[own.method].grow(weights, own, step, torch.Generator().manual_seed(seed), compute)
         kept, start = (weights, heads) if frozen else ({}, weights | heads)
-        trainees.append(Trainee(kept, start, own.incremental if step.index else own.base, iterations_of(own, step), compute))
+        trainees.append(
+            Trainee(kept, start, own.incremental if step.index else own.base, iterations_of(own, step), compute)
+        )
     network = frozen or Network.holding(config.model, trainees[0].weights)
     pool = config.incremental.pool if step.index else None
     return Loop(
@@ -67,6 +73,8 @@ def pretraining_loop(config: Config, compute: Compute) -> Loop:
         clips=changed(Clips(), {"batch": settings.batch, "short_sides": [settings.size]}),
         base=changed(Base(), settings.model_dump(include=set(Base.model_fields))),
     )
-    videos = pretraining_videos(min(settings.iterations * settings.batch, MOST_PRETRAINING_VIDEOS), settings.size, settings.seed)
+    videos = pretraining_videos(
+        min(settings.iterations * settings.batch, MOST_PRETRAINING_VIDEOS), settings.size, settings.seed
+    )
     start = starting_weights(config.model, plain.seed)
     return step_loop([(plain, start)], videos, Step(0, tuple(videos.categories.values())), compute)

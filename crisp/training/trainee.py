@@ -71,7 +71,11 @@ class Trainee:
         """All that `restore` needs to continue exactly."""
         moments = self._optimiser.state_dict()["state"]
         tensors = {f"{index}/{kind}": tensor for index, own in moments.items() for kind, tensor in own.items()}
-        return tensors | self.result(), {"scaler": self.scaler.state_dict(), "diverged": self.diverged, "curve": self.curve}
+        return tensors | self.result(), {
+            "scaler": self.scaler.state_dict(),
+            "diverged": self.diverged,
+            "curve": self.curve,
+        }
 
     def restore(self, tensors: Tensors, facts: dict[str, Any]) -> None:
         moments: dict[int, Tensors] = {}

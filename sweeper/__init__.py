@@ -1,0 +1,1 @@
+"""Sweeps over the sequences of `crisp`: specs, search, execution and results."""

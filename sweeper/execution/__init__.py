@@ -1,0 +1,1 @@
+"""Running packs on devices. The only place that imports Ray."""

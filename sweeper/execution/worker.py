@@ -1,0 +1,90 @@
+"""A pack as a Ray Tune trial."""
+
+import time
+import traceback
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray import tune
+
+from crisp.errors import InputError
+from crisp.training.events import Event, Progress, StepDone
+from crisp.training.pack import Member, Pack
+from sweeper.devices import Claim
+
+SECONDS_BETWEEN_NEWS = 1.0
+
+
+@dataclass(frozen=True)
+class Order:
+    members: list[Member]
+    root: Path
+    claim: Claim
+    verdicts: Any
+    """The actor from which to hear who is pruned after each step; None if nobody is."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    summary: str
+    details: str
+    external: bool
+    """Whether a file or the disk is at fault, which no further trial would change."""
+
+
+@ray.remote(num_cpus=0)
+class Verdicts:
+    """The way back from the driver to the packs, which Tune's results lack."""
+
+    def __init__(self) -> None:
+        self._pruned: dict[str, list[int]] = {}
+
+    def post(self, pack: str, pruned: list[int]) -> None:
+        self._pruned[pack] = pruned
+
+    def collect(self, pack: str) -> list[int]:
+        return self._pruned.pop(pack, [])
+
+
+class PackWorker(tune.Trainable):
+    """Each Tune step runs the pack until it has news. Tune hands that to the driver before it asks for more."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._events = self._run(config["order"])
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """The process serves the next pack too, and keeps its imports, annotations and text encoder."""
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        due = time.monotonic() + SECONDS_BETWEEN_NEWS
+        try:
+            for event in self._events:
+                if not isinstance(event, Progress) or time.monotonic() >= due:
+                    return {"event": event}
+        except Exception as error:
+            external = isinstance(error, InputError | OSError)
+            summary = str(error) if external else f"{type(error).__name__}: {error}"
+            return {"event": Failure(summary, traceback.format_exc(), external), "done": True}
+        return {"event": None, "done": True}
+
+    def cleanup(self) -> None:
+        self._events.close()
+
+    def _run(self, order: Order) -> Generator[Event, None, None]:
+        torch.set_num_threads(order.claim.cpus)
+        pack = Pack(order.members, order.root, None if order.claim.gpus else "cpu")
+        events = pack.run()
+        try:
+            for event in events:
+                yield event
+                if order.verdicts and isinstance(event, StepDone):
+                    pack.drop(ray.get(order.verdicts.collect.remote(self.trial_id)))
+        finally:
+            events.close()

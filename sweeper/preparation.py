@@ -1,0 +1,65 @@
+"""Making a folder ready for a run: refusing a spec that no longer fits it, and writing what describes the sweep."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from crisp.data.annotations import as_document
+from crisp.data.videos import Videos
+from crisp.errors import InputError
+from crisp.files import copy, write_text
+from crisp.levels import key
+from sweeper.folder import Folder
+from sweeper.search.record import Record
+from sweeper.search.studies import Study, study_of
+from sweeper.spec.models import Spec
+from sweeper.spec.reading import to_yaml
+
+
+def refuse_changes(before: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
+    # A key that only one side reads is mostly the consequence of another's change, so those come last.
+    keys = [name for name in before if name in now and before[name] != now[name]] + sorted(before.keys() ^ now.keys())
+    if keys:
+        name = keys[0]
+        hashed = name in ("data.train", "data.valid", "model.weights") or name.startswith("search.")
+        values = "" if hashed else f" from {json.dumps(before.get(name)):.80} to {json.dumps(now.get(name)):.80}"
+        others = f" (and {', '.join(keys[1:8])})" if keys[1:] else ""
+        raise InputError(
+            f"Since {folder} was started, {name} has changed{values}{others}, so new results would not compare with "
+            "its old ones. Undo the change, or give another --out."
+        )
+
+
+def check_resumable(spec: Spec, studies: list[Study], record: Record, folder: Folder) -> None:
+    current = {study.name: study for study in studies}
+    for entry in record.studies.values():
+        refuse_changes(entry.identity, (current.get(entry.name) or study_of(spec, entry.compare)).identity, folder.path)
+
+
+def describe(spec: Spec, studies: list[Study], folder: Folder) -> None:
+    write_text(folder.path / "spec.yaml", to_yaml(spec))
+    # Studies that compare data settings have splits of their own.
+    tasks = {study.task.valid.digest: study.task for study in studies if not study.config.data.valid}
+    for digest, task in tasks.items():
+        place = folder.path / "splits" / (digest[:12] if any(name.startswith("data") for name in spec.compare) else "")
+        for part, videos in task.parts.items():
+            if part != "train" and not (place / f"{part}.json").exists():
+                _write_split(videos, place, part)
+
+
+def take_over(earlier: Iterable[Path], studies: list[Study], folder: Folder) -> None:
+    """Copy the pretraining and bases of earlier sweeps whose keys are those of a baseline here."""
+    wanted = {key(study.config, level) for study in studies for level in ("pretrain", "base")}
+    for other in earlier:
+        for path in (path for name in wanted for path in (other / "shared" / name).glob("*.safetensors")):
+            if not (target := folder.path / path.relative_to(other)).exists():
+                copy(path, target)
+
+
+def _write_split(videos: Videos, place: Path, part: str) -> None:
+    if not isinstance(videos.frames, Path):  # Generated frames are nowhere else on disk.
+        for name in (name for video in videos.videos for name in video.file_names):
+            (place / "frames" / name).parent.mkdir(parents=True, exist_ok=True)
+            videos.frames[name].save(place / "frames" / name)
+    write_text(place / f"{part}.json", json.dumps(as_document(videos)))

@@ -1,0 +1,1 @@
+"""The Optuna studies: asking, grouping into packs, pruning and choosing the best."""

@@ -1,0 +1,209 @@
+"""Decides what each free device does next, and records what comes back. Knows nothing of Ray."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from crisp.files import write_text
+from crisp.training.events import StepDone
+from crisp.training.pack import Member
+from sweeper.folder import Folder
+from sweeper.provenance import source
+from sweeper.search.pruning import to_prune
+from sweeper.search.record import Record
+from sweeper.search.rounds import Rounds
+from sweeper.search.sampling import Proposer, rescoring_trials
+from sweeper.search.studies import Study
+from sweeper.search.trials import State, Trial
+from sweeper.spec.models import Sweep
+from sweeper.spec.reading import to_yaml
+
+FAILURES_IN_A_ROW = 2
+DEATHS_WITHOUT_PROGRESS = 5
+
+
+@dataclass(eq=False)
+class Job:
+    """A pack, as the coordinator follows it."""
+
+    study: Study
+    trials: list[Trial]
+    rounds: Rounds
+
+    @property
+    def live(self) -> list[Trial]:
+        return [trial for trial in self.trials if not trial.ended]
+
+
+class Coordinator:
+    def __init__(
+        self, studies: Sequence[Study], sweep: Sweep, record: Record, folder: Folder, on_end: Callable[[Trial], None]
+    ) -> None:
+        self._studies, self._sweep, self._record, self._folder, self._on_end = studies, sweep, record, folder, on_end
+        self._queue: deque[Job] = deque()
+        self.running: list[Job] = []
+        self.exhausted: set[str] = set()
+        """The studies whose points are used up."""
+        self.error: str | None = None
+        """Why the sweep cannot go on."""
+        self._failures = 0
+        self._deaths: Counter[Job] = Counter()
+        self._next_pack = max((trial.pack + 1 for trial in record.trials), default=0)
+        for study in studies:
+            if study.name not in record.studies:
+                record.add_study(study.name, study.compare, sweep.objectives, study.identity)
+        for trial in record.trials:
+            if trial.state == "running":
+                record.set_state(trial, "waiting")
+        for study in studies:
+            packs = defaultdict(list)
+            for trial in self._trials(study):
+                if not trial.ended:
+                    packs[trial.pack].append(trial)
+            rounds = Rounds.of(study, sweep, 1)
+            self._queue += [
+                Job(study, own[run.start : run.stop], rounds) for own in packs.values() for run in rounds.cut(len(own))
+            ]
+
+    @property
+    def finished(self) -> bool:
+        return not self._queue and not self.running and not any(map(self._to_ask, self._studies))
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Trials that need no more work in this run, and all trials."""
+        total = sum(len(self._trials(study)) + self._to_ask(study) for study in self._studies)
+        return total - sum(map(self._to_ask, self._studies)) - sum(
+            len(j.live) for j in (*self._queue, *self.running)
+        ), total
+
+    def next_job(self, devices: int) -> Job | None:
+        """A pack for a free device, or None if there is none just now."""
+        for study in sorted(self._studies, key=lambda study: len(self._trials(study))):
+            if not self._queue and self._to_ask(study):
+                self._ask(study, Rounds.of(study, self._sweep, devices))
+        if self.error or not self._queue:
+            return None
+        job = self._queue.popleft()
+        self.running.append(job)
+        for trial in job.live:
+            self._record.start(trial, source())
+        return job
+
+    def members(self, job: Job) -> list[Member]:
+        donors = self._donors()
+        members = []
+        for trial in job.live:
+            config, folder = job.study.at(trial.params), self._folder.trial(trial.id)
+            write_text(folder / "config.yaml", to_yaml(config))
+            donor = self._folder.trial(donors[trial.lineage].id) if trial.lineage in donors else None
+            members.append(Member(trial.id, config, folder, donor))
+        return members
+
+    def step_done(self, job: Job, done: StepDone) -> list[int]:
+        """Record a step of a whole pack. Returns the trials that are pruned."""
+        live = job.live
+        seconds = {name: value / len(live) for name, value in done.seconds.items()}
+        for trial in live:
+            if trial.id in done.records:
+                self._deaths[job] *= len(trial.steps) > done.step
+                self._record.add_step(trial, done.records[trial.id], seconds)
+        for trial in live:
+            if trial.id in done.diverged:
+                self._end(trial, "diverged", done.diverged[trial.id])
+        if done.step == len(job.study.task.steps) - 1:
+            for trial in job.live:
+                self._failures = 0
+                self._end(trial, "complete")
+            return []
+        # A resumed pack reports its earlier steps again, and those have been judged.
+        judged = [trial for trial in job.live if len(trial.steps) == done.step + 1]
+        pruned = to_prune(job.rounds.pruner, judged, self._trials(job.study), done.step, self._sweep.objectives)
+        for trial in pruned:
+            self._end(trial, "pruned")
+        return [trial.id for trial in pruned]
+
+    def job_ended(self, job: Job) -> None:
+        self.running.remove(job)
+        self._deaths.pop(job, None)
+        for trial in job.live:
+            self._record.set_state(trial, "waiting")
+        if not any(trial.steps for trial in job.trials) and all(trial.state == "diverged" for trial in job.trials):
+            searched = set(job.study.levels.values()) & {"pretrain", "base"}
+            if not searched:  # Every further trial of the study would build on the same diverged base.
+                self.exhausted.add(job.study.name)
+
+    def job_failed(self, job: Job, error: str) -> None:
+        """A pack has raised. Once that happens twice with no complete trial in between, it would go on happening."""
+        self.running.remove(job)
+        for trial in job.live:
+            self._record.set_state(trial, "failed", error)
+        self._failures += 1
+        if self._failures >= FAILURES_IN_A_ROW:
+            self.error = f"{self._failures} packs in a row failed with {error}"
+
+    def job_lost(self, job: Job, cause: str) -> None:
+        """A pack's process or node has gone. It goes on elsewhere, unless it keeps dying within one step."""
+        self._deaths[job] += 1
+        if self._deaths[job] >= DEATHS_WITHOUT_PROGRESS:
+            self.job_failed(job, f"its worker died {self._deaths[job]} times: {cause}")
+            return
+        self.running.remove(job)
+        for trial in job.live:
+            self._record.set_state(trial, "waiting")
+        if job.live:
+            self._queue.appendleft(job)
+
+    def _ask(self, study: Study, rounds: Rounds) -> None:
+        earlier = self._trials(study)
+        training = study.trials - rescoring_trials(study, self._sweep)
+        rescore = len(earlier) >= training
+        if (rounds.waits or rescore) and any(job.study is study for job in self.running):
+            return
+        count = min(rounds.size, (study.trials if rescore else training) - len(earlier))
+        proposals = Proposer(study, self._sweep, earlier).propose(count, rescore)
+        if len(proposals) < count:
+            self.exhausted.add(study.name)
+        first, donors, groups = self._record.next_id, self._donors(), defaultdict(list)
+        trials = []
+        for number, proposal in enumerate(proposals):
+            own = proposal.keys
+            trials.append(
+                Trial(
+                    first + number,
+                    study.name,
+                    proposal.point,
+                    not earlier and not number,
+                    0,
+                    own["score"],
+                    own["trial"],
+                )
+            )
+            # Trials of like length go together, since a pack runs its encoder for as long as its longest.
+            groups[own["pack"], own["trial"] in donors].append(
+                (proposal.config.incremental.iterations_per_class, own["trial"], number)
+            )
+        for group in groups.values():
+            ordered = [trials[number] for _, _, number in sorted(group)]
+            for run in rounds.cut(len(ordered)):
+                pack = sorted(ordered[run.start : run.stop], key=lambda trial: trial.id)
+                for trial in pack:
+                    trial.pack = self._next_pack
+                self._next_pack += 1
+                self._queue.append(Job(study, pack, rounds))
+        self._queue = deque(sorted(self._queue, key=lambda job: job.trials[0].id))
+        for trial in trials:
+            self._record.add_trial(trial, study.space.params(trial.params), study.space.distributions)
+
+    def _to_ask(self, study: Study) -> int:
+        return 0 if study.name in self.exhausted else max(0, study.trials - len(self._trials(study)))
+
+    def _trials(self, study: Study) -> list[Trial]:
+        return self._record.studies[study.name].trials
+
+    def _donors(self) -> dict[str, Trial]:
+        return {trial.lineage: trial for trial in self._record.trials if trial.state == "complete"}
+
+    def _end(self, trial: Trial, state: State, error: str | None = None) -> None:
+        self._record.set_state(trial, state, error)
+        self._on_end(trial)

@@ -1,0 +1,40 @@
+"""How a study's trials are cut into rounds for the sampler, and into packs for the devices."""
+
+import math
+from dataclasses import dataclass
+
+from sweeper.search.studies import Study
+from sweeper.spec.models import Sweep
+
+LARGEST_PACK = 64
+ROUNDS = 4
+SMALLEST_ROUND = 8
+
+
+@dataclass(frozen=True)
+class Rounds:
+    share: int
+    """Most trials in a pack."""
+    size: int
+    """Trials asked of the sampler at a time."""
+    waits: bool
+    """Whether a round starts only when the one before has ended."""
+    pruner: str
+
+    @classmethod
+    def of(cls, study: Study, sweep: Sweep, devices: int) -> "Rounds":
+        """`auto` puts first a few rounds for the sampler to learn from, then full packs, then busy devices."""
+        share = 1 if not study.shares else LARGEST_PACK if sweep.share == "auto" else sweep.share
+        # A pack runs its encoder for as long as any trial is left, so pruning there saves little and can still be wrong.
+        pruner = sweep.pruner if sweep.pruner != "auto" else "median" if share == 1 else "none"
+        if sweep.sampler in ("random", "grid"):
+            return cls(share, study.trials, False, pruner)
+        if sweep.share == "auto" and study.shares:
+            rounds = max(1, min(ROUNDS, study.trials // SMALLEST_ROUND))
+            return cls(share, math.ceil(study.trials / rounds), True, pruner)
+        return cls(share, share * (devices if share > 1 else 1), False, pruner)
+
+    def cut(self, count: int) -> list[range]:
+        """As few packs as hold `count` trials, of nearly equal size."""
+        packs = math.ceil(count / self.share)
+        return [range(index * count // packs, (index + 1) * count // packs) for index in range(packs)]
