@@ -232,7 +232,7 @@ class Tracker(Settings):
 
 
 class Cache(Settings):
-    pool_gb: float = setting(8.0, "Host memory for the features of `incremental.pool`, per pack.", ge=0)
+    pool_gb: float = setting(8.0, "Host memory for the features of `incremental.pool`, per device.", ge=0)
     validation_gb: float = setting(2.0, "Host memory for the validation videos' features, per pack.", ge=0)
 
 

@@ -7,6 +7,7 @@ from crisp.errors import InputError
 from crisp.levels import key
 from crisp.training.setup import iterations_of
 from sweeper.devices import Claim, Node
+from sweeper.estimate import show_estimate
 from sweeper.results.tables import print_table, say
 from sweeper.search.rounds import Rounds
 from sweeper.search.sampling import rescoring_trials
@@ -31,9 +32,7 @@ def plan(spec: Spec, measure: bool = False) -> None:
     try:
         claim = Claim.of(spec.resources, here)
         devices = claim.slots(here)
-        say(
-            f"This machine holds {_count(devices, 'pack')} at a time, with {claim.cpus} CPUs and {claim.gpus:g} GPUs each."
-        )
+        say(f"This machine holds {_count(devices, 'pack')} at a time, on {claim.cpus} CPUs and {claim.gpus:g} GPUs.")
     except InputError as error:
         devices = 1
         say(f"This machine cannot run the sweep itself: {error}")
@@ -43,8 +42,6 @@ def plan(spec: Spec, measure: bool = False) -> None:
         say()
         _show(study, spec.sweep, devices)
         if measure:
-            from sweeper.estimate import show_estimate
-
             show_estimate(study, rounds_of(study, spec.sweep, devices), Claim.of(spec.resources, here))
 
 

@@ -11,8 +11,9 @@ from crisp.compute import Compute
 from crisp.data.batch import Batch
 from crisp.data.clips import padded_size
 from crisp.data.scenarios import Step
-from crisp.evaluation.inference import Follower, Geometry, full_masks, windows
+from crisp.evaluation.inference import Follower, windows
 from crisp.evaluation.ranking import final_logits, rank
+from crisp.evaluation.upsampling import Geometry, full_logits
 from crisp.methods import METHODS
 from crisp.model import banks
 from crisp.model.banks import QuerySets, Stacked
@@ -164,8 +165,8 @@ def test_inference(gold, banked):
     low = torch.einsum("qm,thwm->qthw", torch.cat([own[1] for _, own in final])[queries], features.masks[0])
     masks = torch.zeros_like(case["infer.masks"])
     for frame in range(low.shape[1]):
-        for rows, some in full_masks(low[:, frame], geometry):
-            masks[rows, frame] = some
+        for rows, some in full_logits(low[:, frame], geometry):
+            masks[rows, frame] = some > 0
     assert (masks == case["infer.masks"]).float().mean() >= 0.999
 
 

@@ -1,8 +1,6 @@
 """Training clips. Batch i of a step is a function of the seed and i alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from crisp.data.scenarios import Step
 from crisp.data.task import videos_of
 from crisp.data.videos import Video, Videos
 from crisp.seeds import rng_of
-from crisp.settings import Clips
+from crisp.settings import Config
 
 
 def scaled_size(video: Video, short_side: int, max_long_side: int) -> tuple[int, int]:
@@ -36,17 +34,11 @@ def load_frames(videos: Videos, video: Video, frames: Sequence[int], size: tuple
     return torch.from_numpy(np.array(images))
 
 
-@dataclass(frozen=True)
 class ClipSampler:
-    videos: Videos
-    step: Step
-    settings: Clips
-    divisor: int
-    seed: int
-
-    @cached_property
-    def _chosen(self) -> list[Video]:
-        return videos_of(self.videos, self.step)
+    def __init__(self, videos: Videos, step: Step, config: Config) -> None:
+        self.videos, self.step, self.settings = videos, step, config.clips
+        self.divisor, self.seed = config.model.size_divisor, step.seed(config)
+        self._chosen = videos_of(videos, step)
 
     def __call__(self, index: int) -> Batch:
         positions = range(index * self.settings.batch, (index + 1) * self.settings.batch)

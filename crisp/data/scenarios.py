@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from crisp.errors import InputError, suggest
-from crisp.seeds import digest
+from crisp.seeds import digest, seed_of
+from crisp.settings import Config
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Step:
     @property
     def labels(self) -> range:
         return range(self.first, self.first + len(self.classes))
+
+    def seed(self, config: Config) -> int:
+        """Of its clips, draws and new heads."""
+        return seed_of(config.seed, self.index, config.incremental.seed if self.index else 0)
 
 
 def plan_steps(names: list[str], scenario: str | list[list[str]], order: int | list[str] | None) -> list[Step]:

@@ -1,6 +1,5 @@
 """From frames to tracks: encode a window, decode its queries, and link them to those of the window before."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +12,7 @@ from crisp.compute import Compute, exactly, full
 from crisp.model.banks import QuerySets
 from crisp.model.features import Features
 from crisp.model.network import Network
-from crisp.model.pixel_decoder import resize
 
-# Elements of the largest temporary when masks are brought to full size. On a CPU it should stay near the cache.
-_ELEMENTS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}
 _STATE_WEIGHT = 0.1
 
 
@@ -71,24 +67,3 @@ def _link(old_states: Tensor, old_masks: Tensor, states: Tensor, masks: Tensor) 
     return torch.from_numpy(np.stack([linear_sum_assignment(gain, maximize=True)[1] for gain in gains])).to(
         states.device
     )
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """A video's (height, width) as the network reads it, as padded, and as it really is."""
-
-    scaled: tuple[int, int]
-    padded: tuple[int, int]
-    original: tuple[int, int]
-
-
-def full_masks(logits: Tensor, geometry: Geometry) -> Iterator[tuple[Tensor, Tensor]]:
-    """Masks at the video's own size from logits [n, h, w], a few at a time: their rows in `logits` and bool [., H, W].
-
-    Masks without a positive logit are left out, since resizing cannot give them one.
-    """
-    rows = (logits.flatten(1).amax(1) > 0).nonzero()[:, 0]
-    pixels = max(height * width for height, width in (geometry.padded, geometry.original))
-    for some in rows.split(max(1, _ELEMENTS_AT_ONCE[logits.device.type] // pixels)) if len(rows) else ():
-        padded = resize(full(logits[some])[None], geometry.padded)
-        yield some, resize(padded[..., : geometry.scaled[0], : geometry.scaled[1]], geometry.original)[0] > 0

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from crisp.data.masks import mean_area
 from crisp.data.videos import Video
-from crisp.evaluation.inference import Geometry, full_masks
+from crisp.evaluation.upsampling import Geometry, full_logits
 
 
 class Tally:
@@ -26,8 +26,8 @@ class Tally:
         dtype = torch.float32 if video.height * video.width <= 2**24 else torch.float64
         truth = torch.from_numpy(np.stack(planes)).to(logits.device).flatten(1).to(dtype)
         counts = self._shared.new_zeros(len(logits), len(truth))
-        for rows, masks in full_masks(logits, geometry):
-            counts[rows] = (masks.flatten(1).to(dtype) @ truth.T).long()
+        for rows, resized in full_logits(logits, geometry):
+            counts[rows] = (resized.gt_(0).flatten(1).to(dtype) @ truth.T).long()
         self.areas[..., frame] = counts[:, 0].view(self.areas.shape[:2])
         self._shared[:, present] += counts[:, 1:]
         self._true[present] += truth[1:].sum(1).long()

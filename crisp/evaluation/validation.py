@@ -1,7 +1,7 @@
 """Validation in two halves: observing a bank once, and scoring what was observed as often as needed.
 
-A frozen bank's masks and states never change. So its *table*, of states, areas and overlaps with the true tracks, serves
-every later step and every score-only setting without another look at the videos.
+A frozen bank's masks and states never change. So its *table*, of states, areas and overlaps with the true tracks,
+serves every later step and every score-only setting without another look at the videos.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,10 +16,11 @@ from crisp.data.clips import load_frames, padded_size, scaled_size
 from crisp.data.task import Task
 from crisp.data.videos import Video, Videos
 from crisp.evaluation.average_precision import Curves, Detections, Truth, evaluate
-from crisp.evaluation.inference import Follower, Geometry, Window, windows
+from crisp.evaluation.inference import Follower, Window, windows
 from crisp.evaluation.metrics import Record, step_record
 from crisp.evaluation.ranking import final_logits, rank
 from crisp.evaluation.tally import Tally
+from crisp.evaluation.upsampling import Geometry
 from crisp.model.banks import QuerySets, Stacked
 from crisp.model.features import Features
 from crisp.model.network import Network
@@ -58,9 +59,7 @@ class Validation:
         jobs = [
             (video, window) for video, own in zip(self._videos.videos, self._windows, strict=True) for window in own
         ]
-        frames = ahead(
-            lambda job: None if self._key(*job) in self._cache else self._load(*job), jobs, self._compute.loaders
-        )
+        frames = ahead(lambda job: None if job[0].id in self._cache else self._load(*job), jobs, self._compute.loaders)
         for video, own in zip(self._videos.videos, self._windows, strict=True):
             tally = Tally(video, len(trials), QuerySets(heads, bank).start.shape[1], self._compute.device)
             geometry = self._geometry(video)
@@ -109,7 +108,9 @@ class Validation:
         """Add a window's masks to the tally, and return its states [R, Q, D]."""
         geometry = self._geometry(video)
         encode = partial(self._encode, network, frames, geometry)
-        features = self._cache.features(self._key(video, window), encode, self._compute.device)
+        # Keeping a long video's windows would make memory grow with its length, which windows exist to prevent.
+        linked = window.before or window.after
+        features = encode() if linked else self._cache.features(video.id, encode, self._compute.device)
         followed = [follower.advance(features, window) for follower in followers]
         states, embeddings = (torch.cat(parts) for parts in zip(*followed, strict=True))
         for frame, plane in list(zip(window.frames, features.masks[0], strict=True))[window.before :]:
@@ -129,7 +130,3 @@ class Validation:
         assert frames is not None
         with self._compute.autocast():
             return network.encode([frames], geometry.padded, self._compute)
-
-    @staticmethod
-    def _key(video: Video, window: Window) -> tuple[int, int]:
-        return video.id, window.frames.start

@@ -93,7 +93,8 @@ def mix_by_lookup(values: Tensor, offsets: Tensor, logits: Tensor, shapes: Shape
         column, line = place.to(torch.int32)
         right, down = place.frac_()
         corner = line.mul_(row).add_(column, alpha=heads).add_(start)
-        weight = logits[:, run].softmax(-1, dtype=dtype).flatten(2)
+        # A softmax over so short a last axis is not vectorised; over the first it is.
+        weight = logits[:, run].flatten(0, 2).T.softmax(0, dtype=dtype).T.reshape(down.shape)
         lower = weight * down
         total = None
         for share, index in ((weight - lower, corner), (lower, corner + row)):

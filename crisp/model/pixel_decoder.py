@@ -8,6 +8,8 @@ from crisp.model.deformable import LEVELS, DeformableAttention, Shapes
 from crisp.model.positions import image_code
 from crisp.settings import NORM_GROUPS, Model
 
+_ROWS_AT_ONCE = 2048
+
 
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     """Bilinear, without antialiasing, over the last two axes of [F, C, H, W]."""
@@ -25,7 +27,9 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, position: Tensor, shapes: Shapes) -> Tensor:
         x = self.norm1(x + self.self_attn(x, position, shapes))
-        return self.norm2(x + self.linear2(self.linear1(x).relu_()))
+        # On a CPU, a few rows at a time keep the wide hidden layer in cache.
+        rows = x.flatten(0, 1).split(_ROWS_AT_ONCE if x.is_cpu and not x.requires_grad else x[..., 0].numel())
+        return torch.cat([self.norm2(own + self.linear2(self.linear1(own).relu_())) for own in rows]).view(x.shape)
 
 
 class Encoder(nn.Module):

@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from crisp.compute import Compute
+from crisp.data.clips import ClipSampler
 from crisp.data.task import Task
 from crisp.layout import checkpoint_file, shared_file
 from crisp.levels import key
@@ -17,7 +18,8 @@ from crisp.settings import Config
 from crisp.training.checkpoints import run_resumably
 from crisp.training.events import Diverged, Progress
 from crisp.training.loop import Loop
-from crisp.training.setup import pretraining_loop, step_loop
+from crisp.training.pretraining import pretraining_loop
+from crisp.training.setup import step_loop
 from crisp.training.step_files import Snapshot, load_step, save_step
 
 Work = Generator[Progress, None, None]
@@ -66,7 +68,7 @@ def ensure_base(config: Config, task: Task, root: Path, compute: Compute) -> Gen
             start = {name: tensor for name, tensor in start.items() if name not in under(start, LINEAR_CLASSES)}
         else:
             start = starting_weights(config.model, seed_of("start", config.seed))
-        loop = step_loop([(config, start)], task.train, task.steps[0], compute)
+        loop = step_loop([(config, start)], ClipSampler(task.train, task.steps[0], config), task.steps[0], compute)
         yield from train(loop, base, "step 0", task.steps[0].classes)
 
     yield from once(base, "base", step_0)

@@ -2,15 +2,15 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from crisp.compute import exactly, full
 from crisp.data.batch import Batch
-from crisp.training.sampling import sample
+from crisp.training.sampling import sample, sample_features
 
+_LOGITS_AT_ONCE = {"cpu": 2**19, "cuda": 2**27}
 UNMATCHED = -1
 TIE = 1e-4
 """Queries whose costs all lie this close count as equal, so that rounding never chooses among them."""
@@ -25,24 +25,31 @@ def matching_costs(
     Takes class logits [S, B, R, Q, K+1], mask embeddings [S, B, R, Q, M], mask features [B, T, h, w, M], points
     [S, B, P, 2], and each trial's weights of class, bce and dice as [3, R].
     """
-    stages, _, trials, queries, _ = embeddings.shape
-    clip, _, labels = batch.index
+    stages, clips = embeddings.shape[:2]
+    clip, slot, labels = batch.index
     truth = sample(batch.masks, points[:, clip].transpose(0, 1).flatten(1, 2)).unflatten(-1, (stages, -1))
-    truth = truth.permute(2, 0, 1, 3).flatten(2)  # [S, N, T*P]
-    bce, dice = [], []
-    for index, targets in enumerate(truth.split(list(map(len, batch.labels)), 1)):
-        if not targets.shape[1]:
-            continue
-        features = mask_features[index]
-        masks = embeddings[:, index].flatten(0, 2) @ features.flatten(0, 2).T
-        with exactly(masks.device):
-            z = sample(masks.view(stages, -1, *features.shape[1:3]), points[:, index])
-            z = z.reshape(stages, trials * queries, -1)
-            bce.append((F.softplus(z).sum(-1)[:, None] - targets @ z.mT) / z.shape[-1])
-            p = z.sigmoid_()
-            dice.append(1 - (2 * targets @ p.mT + 1) / (p.sum(-1)[:, None] + targets.sum(-1, keepdim=True) + 1))
+    # A mask logit is linear in the features, so one sampling of those serves every query of every trial.
+    features = sample_features(mask_features, points)
+    queries, count = embeddings.flatten(2, 3), features.shape[2]
+    # A last row of ones, so that the product with the targets also gives each query's own sum.
+    targets = truth.new_ones(stages, clips, max(map(len, batch.labels)) + 1, count)
+    targets[:, clip, slot] = truth.permute(2, 0, 1, 3).flatten(2)
+    with_logits, with_probabilities = truth.new_zeros(2, *targets.shape[:3], queries.shape[2])
+    softplus = truth.new_zeros(queries.shape[:3])
+    step = max(256, _LOGITS_AT_ONCE[queries.device.type] // queries[..., 0].numel())
+    for some_features, some_targets in zip(features.split(step, 2), targets.split(step, 3), strict=True):
+        z = full(some_features @ queries.mT)
+        with exactly(z.device):
+            p = z.sigmoid()
+            with_logits += some_targets @ z
+            with_probabilities += some_targets @ p
+            # softplus(z) = relu(z) - log(sigmoid(|z|)), which reuses the sigmoid and needs no slow log1p.
+            softplus += z.relu_().sub_(p.sub_(0.5).abs_().add_(0.5).log_()).sum(2)
+    bce = (softplus[:, clip] - with_logits[:, clip, slot]) / count
+    sizes = with_probabilities[:, clip, -1] + targets[:, clip, slot].sum(-1, keepdim=True)
+    dice = 1 - (2 * with_probabilities[:, clip, slot] + 1) / (sizes + 1)
     right = full(logits).softmax(-1).permute(1, 4, 0, 2, 3)[clip, labels].transpose(0, 1)
-    terms = torch.stack([-right, torch.cat(bce, 1).view_as(right), torch.cat(dice, 1).view_as(right)])
+    terms = torch.stack([-right, bce.view(right.shape), dice.view(right.shape)])
     return (terms * weights[:, None, None, :, None]).sum(0)
 
 

@@ -4,11 +4,12 @@ import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from crisp.cache import Cache
 from crisp.compute import Compute
+from crisp.data.clips import ClipSampler
 from crisp.data.scenarios import Step
 from crisp.data.task import load_task
 from crisp.evaluation.metrics import Record
@@ -26,6 +27,12 @@ from crisp.training.checkpoints import run_resumably
 from crisp.training.events import Diverged, Event, Progress, StepDone
 from crisp.training.setup import iterations_of, step_loop
 from crisp.training.step_files import NOTHING, Snapshot, load_step, save_step
+
+
+@lru_cache(maxsize=1)
+def _pools(gigabytes: float, _compute: Compute) -> Cache:
+    """One for the process, since the next pack with the same key cycles through the same batches."""
+    return Cache(gigabytes)
 
 
 @dataclass(frozen=True)
@@ -142,7 +149,11 @@ class Pack:
         began = time.perf_counter()
         lineages, frozen = self._lineages, self._frozen_base if self._freezes else None
         trials = [(lineage.config, lineage.model.weights) for lineage in lineages]
-        loop = step_loop(trials, self._task.train, step, self.compute, frozen)
+        loop = step_loop(trials, ClipSampler(self._task.train, step, self._config), step, self.compute, frozen)
+        if loop.pool:
+            loop.cache = _pools(self._config.cache.pool_gb, self.compute).begin(
+                (self._keys["pack"], self._base.digest, step.index)
+            )
         checkpoint = checkpoint_file(
             self._root, digest([[lineage.key, lineage.model.digest] for lineage in lineages])[:20]
         )
@@ -155,7 +166,6 @@ class Pack:
             lineage.diverged = trainee.diverged and f"step {step.index}, {trainee.diverged}"
         sound = [(lineage, t) for lineage, t in zip(lineages, loop.trainees, strict=True) if not lineage.diverged]
         weights = [trainee.weights | trainee.result() for _, trainee in sound]
-        del loop  # It holds the pool's features.
         self._seconds["training"] += time.perf_counter() - began
         if sound:
             network = frozen or Network.frozen(self._config.model, weights[0], self.compute)

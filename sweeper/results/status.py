@@ -31,7 +31,8 @@ class Status:
         }
 
     def show(self) -> None:
-        say(f"The sweep is {self.manifest['state']}{f': {error}' if (error := self.manifest.get('error')) else '.'}")
+        state, error = self.manifest["state"], self.manifest.get("error")
+        say(f"The sweep has failed: {error}" if error else f"The sweep is {state}.")
         if len(self._sources) > 1:
             say(f"It mixes trials from different versions of the program: {', '.join(self._sources)}.")
         for study in self.studies:

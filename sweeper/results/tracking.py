@@ -25,7 +25,7 @@ OPEN_RUNS = 4
 
 
 class Tracker:
-    """Writes in the background. Trouble with W&B never stops training, and the next run writes what is still missing."""
+    """Writes in the background. Trouble with W&B never stops training; the next run writes what is missing."""
 
     def __init__(self, settings: Wandb, folder: Folder, sweep_id: str, studies: list[Study]) -> None:
         self._settings, self._folder, self._sweep_id = settings, folder, sweep_id

@@ -1,7 +1,7 @@
 """Pruning between steps.
 
-mAP falls as classes are added, so a trial is judged by a step's own value among all trials that reached that step, never
-by its best value so far.
+mAP falls as classes are added, so a trial is judged by a step's own value among all trials that reached that step,
+never by its best value so far.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def to_prune(
 ) -> list[Trial]:
     """Those of `judged` that are behind in every objective. Not for the last step, after which nothing is saved.
 
-    `median` keeps the better half at every step from 1 on. `halving` keeps the best third at steps 1, 2, 4, 8 and so on.
+    `median` keeps the better half at every step from 1 on. `halving` keeps the best third at steps 1, 2, 4 and so on.
     """
     reached = [trial for trial in study if len(trial.steps) > step]
     if (

@@ -25,7 +25,7 @@ class Rounds:
     def of(cls, study: Study, sweep: Sweep, devices: int) -> "Rounds":
         """`auto` puts first a few rounds for the sampler to learn from, then full packs, then busy devices."""
         share = 1 if not study.shares else LARGEST_PACK if sweep.share == "auto" else sweep.share
-        # A pack runs its encoder for as long as any trial is left, so pruning there saves little and can still be wrong.
+        # A pack runs its encoder for as long as any trial is left, so pruning there saves little and still errs.
         pruner = sweep.pruner if sweep.pruner != "auto" else "median" if share == 1 else "none"
         if sweep.sampler in ("random", "grid"):
             return cls(share, study.trials, False, pruner)

@@ -1,0 +1,33 @@
+"""What the sweeper itself costs: trials of a trivial model with offline W&B, and the quick commands."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.commands import TRIVIAL, row, seconds_of, sweep
+
+SEARCH = {"search": {"incremental.lr": {"low": 1e-4, "high": 1e-2, "log": True}, "incremental.loss.ic": [1, 2, 3]}}
+
+
+def best_of_three(*arguments: object) -> float:
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "sweeper", *map(str, arguments)], check=True, capture_output=True)
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def main(scratch: Path) -> None:
+    row("Trials", "Share", "Seconds", "Per trial", "Of that outside packs", "Driver GB", "Largest process GB")
+    for count, share in ((250, "auto"), (1000, "auto"), (100, 1)):
+        settings = {"sweep": {"trials": count, "share": share, "pruner": "none"}}
+        timed, trials = sweep(scratch / str(count), TRIVIAL, SEARCH, settings)
+        assert len(list((scratch / str(count) / "wandb").glob("offline-run-*"))) == len(trials) == count
+        outside = (timed.seconds - seconds_of(trials)) / count
+        row(count, share, timed.seconds, timed.seconds / count, outside, timed.own_peak / 1e9, timed.peak / 1e9)
+    print()
+    row("--help", best_of_three("--help"))
+    row("status of 1,000 trials", best_of_three("status", scratch / "1000"))
+    row("status --json of 1,000 trials", best_of_three("status", scratch / "1000", "--json"))
