@@ -54,7 +54,13 @@ def main(_scratch: Path) -> None:
             marks = [time.perf_counter() for _ in zip(range(timed + 2), loop.run(), strict=False)]
             seconds, peak = (marks[-1] - marks[1]) / timed, torch.cuda.max_memory_allocated() / 1e9 if cuda else 0
             print(
-                f"| {compute.precision} | {step.index} | {trials} | {seconds:.3f} | {seconds / trials:.3f} | {peak:.1f} |"
+                "",
+                compute.precision,
+                step.index,
+                trials,
+                *(f"{x:.3f}" for x in (seconds, seconds / trials, peak)),
+                "",
+                sep=" | ",
             )
             if step.index == 0:
                 weights = {name: tensor.detach() for name, tensor in loop.trainees[0].weights.items()}

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import resource
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from benchmarks.commands import REAL_VIDEOS, row, spec_file
@@ -19,7 +20,8 @@ def peak_of_train(spec: Path, out: Path) -> float:
     from sweeper.cli import main
 
     memory.CPU_BYTES = int(memory.GPU_SHARE * GPU_BYTES)
-    assert main(["train", str(spec), "--out", str(out), "--json"]) == 0
+    with redirect_stdout(None):
+        assert main(["train", str(spec), "--out", str(out), "--json"]) == 0
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 

@@ -1,4 +1,4 @@
-"""`score` on 100 videos of 30 frames at 720p with 100 predictions each, beside the official evaluator's way to overlaps."""
+"""`score` on 100 videos of 30 frames at 720p with 100 predictions each, beside summed per-frame overlaps."""
 
 import json
 import time

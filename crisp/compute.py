@@ -1,5 +1,7 @@
 """The device and the number formats that a pack computes in."""
 
+import ctypes
+import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,8 @@ class Compute:
     @classmethod
     def choose(cls, precision: str, device: str | None = None) -> "Compute":
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if place.type == "cpu":
+            _keep_freed_memory()
         if precision == "auto":
             precision = _fastest(place)
         wanted = getattr(torch, precision)
@@ -39,6 +43,14 @@ class Compute:
 
     def place(self, weights: Tensors) -> Tensors:
         return {name: tensor.to(self.device, self.dtype) for name, tensor in weights.items()}
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the system, and the next iteration then faults its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc, mmap_max, trim_threshold = ctypes.CDLL(None), -4, -1
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def _fastest(device: torch.device) -> str:

@@ -68,6 +68,8 @@ def read_header(path: Path) -> dict[str, Any]:
         with safe_open(path, framework="numpy") as file:
             header: dict[str, Any] = json.loads((file.metadata() or {})["crisp"])
     except (SafetensorError, OSError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is damaged or missing ({error}). Restore it from a copy.") from None
+        raise InputError(
+            f"{path} is damaged or missing ({error}). Restore it, or delete it to have it made again."
+        ) from None
     check_format(header, path)
     return header

@@ -35,7 +35,7 @@ def resolve(config: Config) -> dict[str, tuple[Level, Any]]:
     facts["model.weights"] = ("pretrain", weights and _contents(weights, files=[weights]))
     if config.text_encoder and (file := Path(config.text_encoder.weights)).is_file():
         facts["text_encoder.weights"] = ("base", _contents(file, files=[file]))
-    if not config.base.uses_prompts:
+    if not config.base.uses_prompts:  # It stays even for a trial without prompts, whose pack may have some.
         facts |= {name: ("pack", value) for name, (_, value) in facts.items() if name.startswith("text_encoder.")}
     facts["inference.delta_new"] = ("score", bank_deltas(config.inference, len(task.steps))[1:])
     unread = tuple(f"{name}." for name in (*method.unread, *_unread(config, len(task.steps))))
@@ -66,6 +66,13 @@ def keys(config: Config) -> dict[Level, str]:
     }
 
 
+def model_facts(config: Config) -> dict[str, Any]:
+    """What it takes, beside a trial's own files, to put its model together when the data is no longer at hand."""
+    task = load_task(config)
+    ids = {name: number for number, name in task.train.categories.items() if name in task.classes}
+    return {"base": key(config, "base"), "class_ids": ids}
+
+
 def differences(one: Config, other: Config) -> dict[str, Level]:
     """The keys in which two configs really differ, and the level of each."""
     first, second = resolve(one), resolve(other)
@@ -79,8 +86,6 @@ def _unread(config: Config, steps: int) -> Iterator[str]:
         yield "pretrain"
     if steps == 1:
         yield from ("incremental", "inference.delta_base", "inference.delta_new")
-    if not (config.base.uses_prompts or (steps > 1 and config.incremental.uses_prompts)):
-        yield "text_encoder"
     if config.clips.frames == 1:
         yield from ("clips.reach", "clips.departed_objects")
     for section, recipe in (("base", config.base), ("incremental", config.incremental)):

@@ -64,6 +64,9 @@ class Data(Settings):
     )
     valid: Path | None = setting(None, "Validation file. Without one, valid and test are set aside from train.", "pack")
     test: Path | None = setting(None, "Test file; the search never scores it.", "run")
+    train_on: Literal["train", "all"] = setting(
+        "train", "`all` also trains on valid and test, for a final model; its metrics are then no estimate of anything."
+    )
     split: Split = setting({}, "How parts of train are set aside.")
     generate: Generate | None = setting(None, "Generated videos of moving shapes, used when `data.train` is not given.")
 
@@ -214,7 +217,7 @@ class Incremental(Recipe):
     pool: Count | None = setting(
         None, "Cycle through this many fixed batches a step, and cache their features.", "pack"
     )
-    seed: Natural = setting(0, "Varies the clips, draws and prompts of steps from 1 on, on the same base.", "pack")
+    seed: Natural = setting(0, "Varies every draw of the steps from 1 on, on the same base.", "pack")
 
 
 class Inference(Settings):
@@ -260,6 +263,7 @@ class Config(Settings):
     inference: Inference = setting({}, "From queries to results.", "score")
     tracker: Tracker = setting({}, "For per-frame architectures; `mask2former` does not read it.", "score")
     cache: Cache = setting({}, "Limits of the feature caches, which never change a result.", "run")
+    checkpoint_seconds: float = setting(120.0, "Most training time that a crash can cost, inside a step.", "run", gt=0)
 
 
 S = TypeVar("S", bound=Settings)

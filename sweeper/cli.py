@@ -1,100 +1,81 @@
-"""The command line. Each command imports what it needs, so that `--help` and `status` answer at once."""
+"""The command line's grammar, and how a command ends."""
 
-import argparse
-import json
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from crisp.errors import InputError
+from sweeper import commands
 
-if TYPE_CHECKING:
-    from sweeper.spec.models import Spec
-
-
-def _spec(arguments: argparse.Namespace) -> "Spec":
-    from sweeper.spec.reading import read_spec
-
-    return read_spec(arguments.spec, arguments.set)
-
-
-def _run(arguments: argparse.Namespace) -> int:
-    spec = _spec(arguments)
-    from sweeper.run import run
-
-    return run(spec, arguments.out, arguments.address)
-
-
-def _plan(arguments: argparse.Namespace) -> int:
-    spec = _spec(arguments)
-    from sweeper.plan import plan
-
-    plan(spec, arguments.measure)
-    return 0
-
-
-def _status(arguments: argparse.Namespace) -> int:
-    from sweeper.folder import Folder
-    from sweeper.results.status import Status
-
-    status = Status(Folder(arguments.folder))
-    if arguments.json:
-        print(json.dumps(status.as_json()))
-    else:
-        status.show()
-    return 0
-
-
-def _train(arguments: argparse.Namespace) -> int:
-    spec = _spec(arguments)
-    from sweeper.train import train
-
-    return train(spec.config, arguments.out, arguments.json, "cpu" if spec.resources.gpus == 0 else None)
-
-
-def _score(arguments: argparse.Namespace) -> int:
-    from crisp.evaluation.results import score_results
-    from sweeper.results.tables import points, print_table
-
-    scores = score_results(arguments.annotations, arguments.predictions)
-    if arguments.json:
-        print(json.dumps(scores))
-    else:
-        for header, values in ((["class", "AP"], scores.pop("per_class")), (["metric", "points"], scores)):
-            print_table(header, [(name, points(value)) for name, value in values.items()])
-            print()
-    return 0
+_TARGETS = ("ray", "slurm", "kuberay")
 
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="crisp-sweep", description="Tune continual video instance segmentation.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="crisp-sweep", description="Tune continual video instance segmentation.")
+    choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(action: Callable[[argparse.Namespace], int], summary: str, spec: str = "") -> argparse.ArgumentParser:
-        own = commands.add_parser(action.__name__[1:], help=summary, description=summary)
+    def command(action: Callable[[Namespace], int | None]) -> ArgumentParser:
+        own = choices.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
         own.set_defaults(action=action)
-        if spec:
-            own.add_argument("spec", metavar=spec, help="a YAML file, or a bundled name such as demo")
-            own.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
         return own
 
-    run = command(_run, "run a sweep; the same command resumes or extends it", "SPEC")
-    plan = command(_plan, "check a spec without training, and show what a run would do", "SPEC")
-    status = command(_status, "show a sweep's progress and leaders")
-    train = command(_train, "train one sequence, without Ray", "CONFIG")
-    score = command(_score, "score a YouTube-VIS results file")
-    for own in (run, train):
-        own.add_argument("--out", type=_path, required=True, metavar="DIR", help="the folder for all results")
-    for own in (status, train, score):
-        own.add_argument("--json", action="store_true", help="print JSON")
-    run.add_argument("--address", metavar="A", help="join this Ray cluster instead of starting a private one")
+    run, plan, status, report = map(command, (commands.run, commands.plan, commands.status, commands.report))
+    confirm, table, export, train = map(command, (commands.confirm, commands.table, commands.export, commands.train))
+    predict, score, launch, fetch = map(command, (commands.predict, commands.score, commands.launch, commands.fetch))
+    sync, dashboard = map(command, (commands.sync, commands.dashboard))
+
+    for own in (run, plan, train, launch, fetch):
+        own.add_argument(
+            "spec", metavar="CONFIG" if own is train else "SPEC", help="a YAML file, or a name such as demo"
+        )
+    for own in (status, report, confirm, export, sync, dashboard):
+        own.add_argument("folder", type=_path, metavar="DIR", help="the --out of a run")
+    for own in (run, train, launch):
+        own.add_argument(
+            "--out", dest="folder", type=_path, required=True, metavar="DIR", help="the folder for all results"
+        )
+    for own in (run, plan, train, launch, fetch, confirm, predict, sync, dashboard):
+        own.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
+    for own in (run, confirm, launch):
+        own.add_argument("--address", metavar="A", help="a Ray cluster to join; with --on ray, its dashboard")
+    for own in (confirm, launch):
+        own.add_argument("--on", choices=_TARGETS, required=own is launch, help="where to submit it")
+        own.add_argument("--dry-run", action="store_true", help="print what would be submitted, and do nothing")
+    formats = status.add_mutually_exclusive_group()
+    formats.add_argument("--csv", action="store_true", help="print every trial and step as CSV")
+    for holder in (formats, confirm, train, score):
+        holder.add_argument("--json", action="store_true", help="print JSON")
+
     plan.add_argument("--measure", action="store_true", help="time a few iterations; estimate hours, memory and disk")
-    status.add_argument("folder", type=_path, metavar="DIR", help="the --out of a run")
+    confirm.add_argument("--top", type=int, default=3, help="leaders to rerun (%(default)s)")
+    confirm.add_argument("--seeds", type=int, default=5, help="reruns of each (%(default)s)")
+    confirm.add_argument(
+        "--vary", choices=("steps", "bases", "orders"), default="steps", help="what is fresh (%(default)s)"
+    )
+    confirm.add_argument("--level", type=float, default=0.95, help="of the confidence interval (%(default)s)")
+    table.add_argument("folders", type=_path, nargs="+", metavar="DIR", help="the --out of one or more runs")
+    table.add_argument("--format", choices=("markdown", "latex", "csv"), default="markdown")
+    table.add_argument("--kind", choices=("methods", "steps", "ablation"), default="methods")
+    table.add_argument("--metric", default="map", help="the metric to show (%(default)s)")
+    table.add_argument("--pdf", type=_path, metavar="FILE", help="also save the metric's curves")
+    export.add_argument("--to", type=_path, required=True, metavar="OUT", help="a new or empty folder")
+    export.add_argument("--study", metavar="NAME", help="which study's best, if there are several")
+    one = export.add_mutually_exclusive_group()
+    one.add_argument("--trial", type=int, metavar="ID", help="this trial instead of the best")
+    one.add_argument("--max-forgetting", type=float, metavar="POINTS", help="the best that forgets no more than this")
+    train.add_argument("--from", dest="start", type=_path, metavar="OUT", help="an export to teach one further step")
+    predict.add_argument("model", type=_path, metavar="MODEL", help="an export")
+    predict.add_argument("input", type=_path, metavar="INPUT", help="a video, a folder of frames or a YouTube-VIS file")
+    predict.add_argument("--out", type=_path, required=True, metavar="FILE", help="the results, as JSON")
+    predict.add_argument("--frames", type=_path, metavar="DIR", help="where a YouTube-VIS file's frames are")
+    predict.add_argument(
+        "--draw", type=_path, metavar="PATH", help="draw the tracks: an .mp4 file, or a folder for many"
+    )
     score.add_argument("annotations", type=_path, metavar="GT", help="the labelled YouTube-VIS file")
     score.add_argument("predictions", type=_path, metavar="PREDICTIONS", help="the results for its videos")
     return parser
@@ -103,12 +84,16 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        return arguments.action(arguments)
+        return arguments.action(arguments) or 0
     except InputError as error:
         print(f"crisp-sweep: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # As after `| head`.
+        sys.stdout = None
+        return 141
     except OSError as error:
         print(f"crisp-sweep: {error}. Once that is mended, the same command goes on.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
+        print("Stopped. Run the same command to resume.", file=sys.stderr)
         return 130

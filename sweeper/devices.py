@@ -38,10 +38,13 @@ class Claim:
         if not claim.slots(nodes):
             have = "; ".join(f"{node.cpus} CPUs and {node.gpus} GPUs" for node in dict.fromkeys(nodes))
             raise InputError(
-                f"resources asks for {claim.cpus} CPUs and {claim.gpus:g} GPUs a pack, and the machines have {have}. "
+                f"resources asks for {claim} a pack, and the machines have {have}. "
                 "Lower resources.cpus or resources.gpus, or set them to auto."
             )
         return claim
+
+    def __str__(self) -> str:
+        return f"{self.cpus} CPUs and {self.gpus:g} GPUs"
 
     def slots(self, nodes: Sequence[Node]) -> int:
         return sum(min(n.cpus // self.cpus, int(n.gpus / self.gpus) if self.gpus else n.cpus) for n in nodes)

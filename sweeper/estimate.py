@@ -50,7 +50,7 @@ def show_estimate(study: Study, rounds: list[list[int]], claim: Claim) -> None:
     frames = [len(video.file_names) for video in task.valid.videos]
 
     def validation(trials: list[Tensors], bank: int) -> float:
-        videos = Validation(task, task.valid, config, compute, Cache(0)).observe(network, trials, bank)
+        videos = Validation(task, "valid", config, compute, Cache(0)).observe(network, trials, bank)
         return _seconds(videos, _TIMED) * sum(frames) / sum(frames[:_TIMED])
 
     once += validation([weights], 0)
@@ -71,9 +71,7 @@ def show_estimate(study: Study, rounds: list[list[int]], claim: Claim) -> None:
         trials = [trainee.weights | trainee.result() for trainee in loops[max(packs)].trainees]
         seconds += len(packs) * steps * validation(trials, int(METHODS[config.method].freezes))
         disk += study.trials * steps * _bytes(loops[1].trainees[0].result())
-        say(
-            f"An iteration takes {paces[1]:.3g} s for one trial, and {each:.3g} s more for each further one in its pack."
-        )
+        say(f"An iteration takes {paces[1]:.3g} s for one trial, and {each:.3g} s for each further one in its pack.")
     cuda = compute.device.type == "cuda"
     peak = torch.cuda.max_memory_allocated() if cuda else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     say(

@@ -1,6 +1,7 @@
 """A sweep's folder: its layout, its format, its state and its lock."""
 
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,12 +19,19 @@ State = Literal["running", "stopped", "finished", "failed"]
 @dataclass(frozen=True)
 class Folder:
     path: Path
-    kind: Literal["sweep", "sequence"] = "sweep"
-    """`run` makes sweeps, and `train` single sequences."""
+    kind: Literal["sweep", "sequence", "step"] = "sweep"
+    """`run` makes sweeps, `train` single sequences, and `train --from` single steps."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser().resolve())
 
     @property
     def record(self) -> Path:
         return self.path / "studies.log"
+
+    @property
+    def spec(self) -> Path:
+        return self.path / "spec.yaml"
 
     def trial(self, number: int) -> Path:
         return self.path / "trials" / str(number)
@@ -51,7 +59,11 @@ class Folder:
         return manifest
 
     def mark(self, state: State, **facts: Any) -> None:
-        write_text(self._manifest, json.dumps({"format": FORMAT, "state": state, **facts}, indent=1))
+        """Set the state and the given facts, and keep the others."""
+        before = read_json(self._manifest) if self.exists else {"id": secrets.token_hex(4)}
+        write_text(
+            self._manifest, json.dumps(before | {"format": FORMAT, "state": state, "error": None} | facts, indent=1)
+        )
 
     @property
     def exists(self) -> bool:
@@ -80,6 +92,8 @@ class Folder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Give another --out.") from None
         try:
+            for leftover in self.path.rglob(".*.part"):  # Of a run that was killed while it wrote.
+                leftover.unlink(missing_ok=True)
             yield
         finally:
             lock.release()

@@ -32,7 +32,7 @@ def plan(spec: Spec, measure: bool = False) -> None:
     try:
         claim = Claim.of(spec.resources, here)
         devices = claim.slots(here)
-        say(f"This machine holds {_count(devices, 'pack')} at a time, on {claim.cpus} CPUs and {claim.gpus:g} GPUs.")
+        say(f"This machine holds {_count(devices, 'pack')} at a time, on {claim}.")
     except InputError as error:
         devices = 1
         say(f"This machine cannot run the sweep itself: {error}")

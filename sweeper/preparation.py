@@ -1,7 +1,8 @@
 """Making a folder ready for a run: refusing a spec that no longer fits it, and writing what describes the sweep."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from crisp.data.videos import Videos
 from crisp.errors import InputError
 from crisp.files import copy, write_text
 from crisp.levels import key
+from crisp.settings import Config
 from sweeper.folder import Folder
 from sweeper.search.record import Record
 from sweeper.search.studies import Study, study_of
@@ -31,14 +33,28 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any], folder: Path) ->
         )
 
 
-def check_resumable(spec: Spec, studies: list[Study], record: Record, folder: Folder) -> None:
+@contextmanager
+def opened(spec: Spec, studies: list[Study], folder: Folder, rewrite_spec: bool = True) -> Iterator[Record]:
+    """Hold the folder, new or resumed, for this spec."""
+    with folder.claimed():
+        if not folder.exists:
+            folder.mark("stopped")
+        record = Record(folder.record)
+        _check_resumable(spec, studies, record, folder)
+        if rewrite_spec:
+            _describe(spec, studies, folder)
+        take_over(spec.sweep.reuse, [study.config for study in studies], folder)
+        yield record
+
+
+def _check_resumable(spec: Spec, studies: list[Study], record: Record, folder: Folder) -> None:
     current = {study.name: study for study in studies}
-    for entry in record.studies.values():
+    for entry in record.searches:
         refuse_changes(entry.identity, (current.get(entry.name) or study_of(spec, entry.compare)).identity, folder.path)
 
 
-def describe(spec: Spec, studies: list[Study], folder: Folder) -> None:
-    write_text(folder.path / "spec.yaml", to_yaml(spec))
+def _describe(spec: Spec, studies: list[Study], folder: Folder) -> None:
+    write_text(folder.spec, to_yaml(spec))
     # Studies that compare data settings have splits of their own.
     tasks = {study.task.valid.digest: study.task for study in studies if not study.config.data.valid}
     for digest, task in tasks.items():
@@ -48,9 +64,9 @@ def describe(spec: Spec, studies: list[Study], folder: Folder) -> None:
                 _write_split(videos, place, part)
 
 
-def take_over(earlier: Iterable[Path], studies: list[Study], folder: Folder) -> None:
-    """Copy the pretraining and bases of earlier sweeps whose keys are those of a baseline here."""
-    wanted = {key(study.config, level) for study in studies for level in ("pretrain", "base")}
+def take_over(earlier: Iterable[Path], configs: list[Config], folder: Folder) -> None:
+    """Copy the pretraining and bases of earlier sweeps whose keys are those of one of the configs."""
+    wanted = {key(config, level) for config in configs for level in ("pretrain", "base")}
     for other in earlier:
         for path in (path for name in wanted for path in (other / "shared" / name).glob("*.safetensors")):
             if not (target := folder.path / path.relative_to(other)).exists():
@@ -58,8 +74,8 @@ def take_over(earlier: Iterable[Path], studies: list[Study], folder: Folder) -> 
 
 
 def _write_split(videos: Videos, place: Path, part: str) -> None:
-    if not isinstance(videos.frames, Path):  # Generated frames are nowhere else on disk.
-        for name in (name for video in videos.videos for name in video.file_names):
+    for video in videos.videos:
+        for name, image in () if isinstance(video.frames, Path) else video.frames.items():  # Generated ones.
             (place / "frames" / name).parent.mkdir(parents=True, exist_ok=True)
-            videos.frames[name].save(place / "frames" / name)
+            image.save(place / "frames" / name)
     write_text(place / f"{part}.json", json.dumps(as_document(videos)))

@@ -1,6 +1,7 @@
 """Ctrl-C, SIGTERM and the time budget, as one question that a run can ask when it is safe to stop."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,11 +22,12 @@ class Stop:
         def hear(number: int, _frame: object) -> None:
             self.signal = number
 
-        before: list[Callable[..., object] | int | None] = [signal.signal(number, hear) for number in _SIGNALS]
+        signals = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        before: list[Callable[..., object] | int | None] = [signal.signal(number, hear) for number in signals]
         try:
             yield
         finally:
-            for number, handler in zip(_SIGNALS, before, strict=True):
+            for number, handler in zip(signals, before, strict=True):
                 signal.signal(number, handler)
 
     @property

@@ -9,8 +9,8 @@ import torch
 
 from crisp.compute import Compute
 from crisp.data.batch import Batch
-from crisp.data.clips import padded_size
 from crisp.data.scenarios import Step
+from crisp.data.sizes import padded_size
 from crisp.evaluation.inference import Follower, windows
 from crisp.evaluation.ranking import final_logits, rank
 from crisp.evaluation.upsampling import Geometry, full_logits
@@ -162,10 +162,10 @@ def test_inference(gold, banked):
     close(scores, case["infer.scores"])
     assert labels.tolist() == case["infer.labels"].tolist()
     assert queries.tolist() == case["infer.queries"].tolist()
-    low = torch.einsum("qm,thwm->qthw", torch.cat([own[1] for _, own in final])[queries], features.masks[0])
+    chosen = torch.cat([own[1] for _, own in final])[queries]
     masks = torch.zeros_like(case["infer.masks"])
-    for frame in range(low.shape[1]):
-        for rows, some in full_logits(low[:, frame], geometry):
+    for frame, plane in enumerate(features.masks[0]):
+        for rows, some in full_logits(chosen, plane, geometry):
             masks[rows, frame] = some > 0
     assert (masks == case["infer.masks"]).float().mean() >= 0.999
 

@@ -10,33 +10,22 @@ from PIL import Image
 
 from crisp.data.batch import NO_OBJECT, Batch
 from crisp.data.scenarios import Step
+from crisp.data.sizes import padded_size, scaled_size
 from crisp.data.task import videos_of
 from crisp.data.videos import Video, Videos
 from crisp.seeds import rng_of
 from crisp.settings import Config
 
 
-def scaled_size(video: Video, short_side: int, max_long_side: int) -> tuple[int, int]:
-    sides = (video.height, video.width)
-    scale = min(short_side / min(sides), max_long_side / max(sides))
-    return max(1, int(video.height * scale + 0.5)), max(1, int(video.width * scale + 0.5))
-
-
-def padded_size(sizes: Sequence[Sequence[int]], divisor: int) -> tuple[int, int]:
-    """The least multiples of `divisor` that hold every (height, width)."""
-    height, width = map(max, zip(*sizes, strict=True))
-    return height + -height % divisor, width + -width % divisor
-
-
-def load_frames(videos: Videos, video: Video, frames: Sequence[int], size: tuple[int, int]) -> torch.Tensor:
+def load_frames(video: Video, frames: Sequence[int], size: tuple[int, int]) -> torch.Tensor:
     """uint8 RGB [T, H, W, 3]."""
-    images = [videos.image(video, frame).resize(size[::-1], Image.Resampling.BILINEAR) for frame in frames]
+    images = [video.image(frame).resize(size[::-1], Image.Resampling.BILINEAR) for frame in frames]
     return torch.from_numpy(np.array(images))
 
 
 class ClipSampler:
     def __init__(self, videos: Videos, step: Step, config: Config) -> None:
-        self.videos, self.step, self.settings = videos, step, config.clips
+        self.step, self.settings = step, config.clips
         self.divisor, self.seed = config.model.size_divisor, step.seed(config)
         self._chosen = videos_of(videos, step)
 
@@ -59,7 +48,7 @@ class ClipSampler:
     def _clip(self, video: Video, rng: np.random.Generator) -> tuple[torch.Tensor, list[int], list[NDArray[Any]]]:
         settings = self.settings
         frames = self._pick_frames(len(video.file_names), rng)
-        size = scaled_size(video, int(rng.choice(settings.short_sides)), settings.max_long_side)
+        size = scaled_size((video.height, video.width), int(rng.choice(settings.short_sides)), settings.max_long_side)
         flip = rng.random() < 0.5 and settings.flip
         labels, tubes = [], []
         for track in video.tracks:
@@ -74,7 +63,7 @@ class ClipSampler:
             elif settings.other_objects == "no_object":
                 labels.append(NO_OBJECT)
                 tubes.append(np.zeros((len(frames), *size), np.uint8))
-        images = load_frames(self.videos, video, frames, size)
+        images = load_frames(video, frames, size)
         return images.flip(2) if flip else images, labels, tubes
 
     def _pick_frames(self, length: int, rng: np.random.Generator) -> list[int]:

@@ -61,14 +61,12 @@ def pretraining_videos(videos: int, size: int, seed: int) -> Videos:
 
 
 def _generate(names: list[str], look: Look, settings: Generate) -> Videos:
-    videos: list[Video] = []
-    frames: dict[str, Image.Image] = {}
+    videos = []
     for number in range(1, settings.videos + 1):
         images, tracks = _film(look, settings.frames, settings.size, rng_of("video", names, settings.seed, number))
         files = [f"{number:05d}/{frame:05d}.png" for frame in range(settings.frames)]
-        frames.update(zip(files, images, strict=True))
-        videos.append(Video(number, settings.size, settings.size, files, tracks))
-    return Videos(dict(enumerate(names, 1)), videos, frames)
+        videos.append(Video(number, settings.size, settings.size, files, tracks, dict(zip(files, images, strict=True))))
+    return Videos(dict(enumerate(names, 1)), videos)
 
 
 def _film(look: Look, frames: int, size: int, rng: np.random.Generator) -> tuple[list[Image.Image], list[Track]]:

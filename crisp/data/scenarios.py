@@ -36,6 +36,10 @@ def plan_steps(names: list[str], scenario: str | list[list[str]], order: int | l
     else:
         groups = scenario
         _check_names("scenario", [name for group in groups for name in group], names)
+    return steps_of(groups)
+
+
+def steps_of(groups: list[list[str]]) -> list[Step]:
     return [Step(index, tuple(group), sum(map(len, groups[:index]))) for index, group in enumerate(groups)]
 
 

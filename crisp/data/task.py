@@ -28,6 +28,12 @@ class Task:
         return self.parts["valid"]
 
     @property
+    def has_test(self) -> bool:
+        return "test" in self.parts and any(
+            not video.classes.isdisjoint(self.classes) for video in self.parts["test"].videos
+        )
+
+    @property
     def classes(self) -> list[str]:
         """By label."""
         return [name for step in self.steps for name in step.classes]
@@ -38,9 +44,12 @@ def videos_of(videos: Videos, step: Step) -> list[Video]:
     return [video for video in videos.videos if not video.classes.isdisjoint(step.classes)]
 
 
+def load_parts(data: Data) -> dict[str, Videos]:
+    return _load_parts(data.model_dump_json(), files=[data.train, data.valid, data.test])
+
+
 def load_task(config: Config) -> Task:
-    data = config.data
-    parts = _load_parts(data.model_dump_json(), files=[data.train, data.valid, data.test])
+    parts = load_parts(config.data)
     return Task(parts, plan_steps(list(parts["train"].categories.values()), config.scenario, config.class_order))
 
 
@@ -68,10 +77,12 @@ def _load_parts(settings: str) -> dict[str, Videos]:
     else:
         raise InputError("data.train is not set. Give a YouTube-VIS annotation file, and its frames as data.frames.")
     given = {part: _read(data, part, path) for part, path in (("valid", data.valid), ("test", data.test)) if path}
-    if data.valid:
-        return {"train": whole, **given}
-    shares = {"valid": data.split.valid, "test": 0.0 if data.test else data.split.test}
-    return set_aside(whole, {part: share for part, share in shares.items() if share}, data.split.seed) | given
+    shares = {} if data.valid else {"valid": data.split.valid, "test": 0.0 if data.test else data.split.test}
+    parts = set_aside(whole, {part: share for part, share in shares.items() if share}, data.split.seed) | given
+    if data.train_on == "all":
+        everything = [video for part in (whole, *given.values()) for video in part.videos]
+        parts["train"] = whole.only(replace(video, id=number) for number, video in enumerate(everything))
+    return parts
 
 
 def _read(data: Data, part: str, path: Path) -> Videos:
@@ -88,10 +99,14 @@ def _read(data: Data, part: str, path: Path) -> Videos:
         raise InputError(
             f"data.frames gives no folder for data.{part}. Name the folder that its `file_names` start from."
         )
+    return with_frames(videos, folder, path, "Set data.frames")
+
+
+def with_frames(videos: Videos, folder: Path, source: Path, remedy: str) -> Videos:
     names = [name for video in videos.videos for name in video.file_names]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise InputError(
-            f"{len(missing)} of the {len(names)} frames of {path} are missing; the first is {missing[0]}, looked for "
-            f"in {folder}. Set data.frames to the folder that the `file_names` start from."
+            f"{len(missing)} of the {len(names)} frames of {source} are missing; the first is {missing[0]}, looked for "
+            f"in {folder}. {remedy} to the folder that the `file_names` start from."
         )
-    return replace(videos, frames=folder)
+    return videos.only(replace(video, frames=folder) for video in videos.videos)

@@ -32,6 +32,18 @@ class Video:
     width: int
     file_names: list[str]
     tracks: list[Track]
+    frames: Path | Mapping[str, Image.Image] = field(default_factory=dict, compare=False, repr=False)
+    """The folder that its file names start from, or the generated frames themselves."""
+
+    def image(self, frame: int) -> Image.Image:
+        if not isinstance(self.frames, Path):
+            return self.frames[self.file_names[frame]]
+        path = self.frames / self.file_names[frame]
+        try:
+            with Image.open(path) as image:
+                return image.convert("RGB")
+        except OSError as error:
+            raise InputError(f"Cannot read the frame {path} ({error}). Replace the file.") from None
 
     @cached_property
     def classes(self) -> frozenset[str]:
@@ -49,21 +61,9 @@ class Videos:
     """From the file's ids to names, by rising id."""
     videos: list[Video]
     """By rising id."""
-    frames: Path | Mapping[str, Image.Image] = field(default_factory=dict)
-    """The folder that file names start from, or the generated frames themselves."""
 
     def only(self, videos: Iterable[Video]) -> "Videos":
         return replace(self, videos=sorted(videos, key=lambda video: video.id))
-
-    def image(self, video: Video, frame: int) -> Image.Image:
-        if not isinstance(self.frames, Path):
-            return self.frames[video.file_names[frame]]
-        path = self.frames / video.file_names[frame]
-        try:
-            with Image.open(path) as image:
-                return image.convert("RGB")
-        except OSError as error:
-            raise InputError(f"Cannot read the frame {path} ({error}). Replace the file.") from None
 
     @cached_property
     def digest(self) -> str:
@@ -71,17 +71,11 @@ class Videos:
 
         Frames count by their length in bytes, which tells other pictures apart without reading gigabytes.
         """
-        return digest(
-            [
-                digest([video.file_names, video.height, video.width, self._frame_sizes(video), _contents(video)])
-                for video in self.videos
-            ]
-        )
-
-    def _frame_sizes(self, video: Video) -> list[int]:
-        folder = self.frames
-        return [(folder / name).stat().st_size for name in video.file_names] if isinstance(folder, Path) else []
+        return digest([digest(_contents(video)) for video in self.videos])
 
 
 def _contents(video: Video) -> list[Any]:
-    return [[t.category, t.crowd, t.areas, [mask and mask["counts"] for mask in t.masks]] for t in video.tracks]
+    folder = video.frames
+    sizes = [(folder / name).stat().st_size for name in video.file_names] if isinstance(folder, Path) else []
+    tracks = [[t.category, t.crowd, t.areas, [mask and mask["counts"] for mask in t.masks]] for t in video.tracks]
+    return [video.file_names, video.height, video.width, sizes, tracks]

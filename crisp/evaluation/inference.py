@@ -23,6 +23,10 @@ class Window:
     """How many of its first frames the window before also has."""
     after: int
 
+    def fresh(self, features: Features) -> list[tuple[int, Tensor]]:
+        """The frames that no earlier window had, each with its mask features [h, w, M]."""
+        return list(zip(self.frames, features.masks[0], strict=True))[self.before :]
+
 
 def windows(length: int, limit: int) -> list[Window]:
     """One window for a video within the limit; else nearly equal ones that share a few frames with their neighbours."""

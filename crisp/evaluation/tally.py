@@ -18,15 +18,15 @@ class Tally:
         self._shared = torch.zeros(trials * queries, len(video.tracks), dtype=torch.long, device=device)
         self._true = torch.zeros(len(video.tracks), dtype=torch.long, device=device)
 
-    def add(self, frame: int, logits: Tensor, geometry: Geometry) -> None:
+    def add(self, frame: int, embeddings: Tensor, plane: Tensor, geometry: Geometry) -> None:
         video = self._video
         present = [n for n, track in enumerate(video.tracks) if track.masks[frame]]
         planes = [np.ones(geometry.original, np.uint8), *(video.mask(video.tracks[n], frame) for n in present)]
         # float32 counts exactly up to 2**24 pixels, which is twice a 4K frame.
         dtype = torch.float32 if video.height * video.width <= 2**24 else torch.float64
-        truth = torch.from_numpy(np.stack(planes)).to(logits.device).flatten(1).to(dtype)
-        counts = self._shared.new_zeros(len(logits), len(truth))
-        for rows, resized in full_logits(logits, geometry):
+        truth = torch.from_numpy(np.stack(planes)).to(plane.device).flatten(1).to(dtype)
+        counts = self._shared.new_zeros(len(embeddings), len(truth))
+        for rows, resized in full_logits(embeddings, plane, geometry):
             counts[rows] = (resized.gt_(0).flatten(1).to(dtype) @ truth.T).long()
         self.areas[..., frame] = counts[:, 0].view(self.areas.shape[:2])
         self._shared[:, present] += counts[:, 1:]

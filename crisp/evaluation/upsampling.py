@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from crisp.compute import full
+from crisp.data.sizes import padded_size, scaled_size
+from crisp.settings import Config
 
 # Elements of the largest temporary. On a CPU it should stay near the cache.
 _ELEMENTS_AT_ONCE = {"cpu": 2**20, "cuda": 2**28}
@@ -22,12 +24,19 @@ class Geometry:
     padded: tuple[int, int]
     original: tuple[int, int]
 
+    @classmethod
+    def of(cls, height: int, width: int, config: Config) -> "Geometry":
+        scaled = scaled_size((height, width), config.clips.test_short_side, config.clips.max_long_side)
+        return cls(scaled, padded_size([scaled], config.model.size_divisor), (height, width))
 
-def full_logits(logits: Tensor, geometry: Geometry) -> Iterator[tuple[Tensor, Tensor]]:
-    """Logits [n, h, w] resized to the padded size, cropped, and resized to the video's size, a few masks at a time.
 
-    Yields their rows in `logits`, and [., H, W]. Masks without a positive logit are left out: they stay empty.
+def full_logits(embeddings: Tensor, plane: Tensor, geometry: Geometry) -> Iterator[tuple[Tensor, Tensor]]:
+    """The masks of embeddings [n, M] in one frame's mask features [h, w, M], a few at a time.
+
+    They are resized to the padded size, cropped, and resized to the video's. Yields their rows, and logits [., H, W].
+    Masks without a positive logit are left out: they stay empty.
     """
+    logits = (embeddings.to(plane.dtype) @ plane.flatten(0, 1).T).unflatten(1, plane.shape[:2])
     rows = (logits.flatten(1).amax(1) > 0).nonzero()[:, 0]
     down, across = zip(logits.shape[1:], geometry.padded, geometry.scaled, geometry.original, strict=True)
     at_once = max(1, _ELEMENTS_AT_ONCE[logits.device.type] // (geometry.original[0] * geometry.original[1]))

@@ -45,7 +45,7 @@ def _new_bank(weights: Tensors, config: Config, step: Step) -> Tensors:
     class_mlp = banks.under(weights, banks.NO_OBJECT_MLP, banks.class_mlp_name(bank))
     last = banks.under(class_mlp, banks.class_mlp_name(bank) + ".layers.2")
     return {
-        banks.start_name(bank): new_queries(old, count, settings.init),
+        banks.start_name(bank): new_queries(old, count, settings.init, step.seed(config)),
         **{banks.position_name(bank, layer): position for layer in range(config.model.decoder_layers)},
         **banks.under(weights, banks.mask_mlp_name(0), banks.mask_mlp_name(bank)),
         **class_mlp,

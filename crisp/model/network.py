@@ -14,7 +14,7 @@ from crisp.settings import Model
 from crisp.tensors import Tensors
 
 # Pixels encoded at a time without gradients. On a CPU, a frame or two keep the activations near its cache.
-_PIXELS_AT_ONCE = {"cpu": 2**18, "cuda": 2**23}
+_PIXELS_AT_ONCE = {"cpu": 2**19, "cuda": 2**23}
 
 
 class Network(nn.Module):
@@ -81,7 +81,8 @@ class Network(nn.Module):
             )
             for frame in frames
         ]
-        maps = self.sem_seg_head["pixel_decoder"](self.backbone(torch.stack(padded).permute(0, 3, 1, 2)))
+        with compute.autocast():
+            maps = self.sem_seg_head["pixel_decoder"](self.backbone(torch.stack(padded).permute(0, 3, 1, 2)))
         return [whole.permute(0, 2, 3, 1).to(compute.low or compute.dtype).contiguous() for whole in maps]
 
 

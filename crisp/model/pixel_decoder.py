@@ -54,10 +54,16 @@ class Encoder(nn.Module):
         return [level.mT.unflatten(2, shape) for level, shape in zip(levels, shapes, strict=True)]
 
 
+class GroupNorm(nn.GroupNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        """Without torch's refusal of a lone frame whose groups hold one value, which a batch of them would pass."""
+        return torch.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
 class GroupNormedConv(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
         super().__init__(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-        self.norm = nn.GroupNorm(NORM_GROUPS, outputs)
+        self.norm = GroupNorm(NORM_GROUPS, outputs)
 
     def forward(self, input: Tensor) -> Tensor:
         return self.norm(super().forward(input))
@@ -68,7 +74,7 @@ class PixelDecoder(nn.Module):
         super().__init__()
         finest, *coarser = sizes.backbone.out_channels
         self.input_proj = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(channels, sizes.width, 1), nn.GroupNorm(NORM_GROUPS, sizes.width))
+            nn.Sequential(nn.Conv2d(channels, sizes.width, 1), GroupNorm(NORM_GROUPS, sizes.width))
             for channels in reversed(coarser)
         )
         self.transformer = Encoder(sizes)

@@ -18,10 +18,10 @@ def principal_components(old: Tensor) -> tuple[Tensor, Tensor]:
     return components * u.gather(0, u.abs().argmax(0, keepdim=True)).sign().T, singular
 
 
-def new_queries(banks: list[Tensor], count: int, init: QueryInit) -> Tensor:
+def new_queries(banks: list[Tensor], count: int, init: QueryInit, seed: int = 0) -> Tensor:
     """[count, D] starting states for the bank after `banks`, the first of which is the base."""
     old = torch.cat(banks).cpu().double()
-    rng = rng_of("queries", init.seed, len(banks))
+    rng = rng_of("queries", init.seed, seed)
     if init.method == "mean":
         queries = banks[0].mean(0).repeat(count, 1)
     elif init.method == "random":

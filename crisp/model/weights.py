@@ -12,6 +12,7 @@ from numpy._core.multiarray import _reconstruct, scalar
 from numpy._core.numeric import _frombuffer  # type: ignore[attr-defined]
 from safetensors.torch import load_file
 
+from crisp.downloads import downloaded
 from crisp.errors import InputError
 from crisp.model.banks import random_base_bank
 from crisp.model.network import Network
@@ -71,6 +72,10 @@ def locate_weights(sizes: Model) -> Path | None:
         if sizes.weights and not sizes.weights.is_file():
             raise InputError(f"model.weights names {sizes.weights}, which is not a file. Check the path.")
         return sizes.weights
+    return downloaded("coco", _fetch_coco)
+
+
+def _fetch_coco() -> Path:
     path = Path(torch.hub.get_dir(), "checkpoints", COCO_URL.rpartition("/")[2])
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,14 +91,18 @@ def locate_weights(sizes: Model) -> Path | None:
 
 def starting_weights(sizes: Model, seed: int) -> Tensors:
     """The network and the base bank, without class heads: from `model.weights`, or else random."""
-    bank = random_base_bank(sizes, torch.Generator().manual_seed(seed + 1))
     path = locate_weights(sizes)
     if path is None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return dict(Network(sizes).state_dict()) | bank
-    found = {name: tensor for name, tensor in read_checkpoint(path).items() if not _CLASS_SPECIFIC.search(name)}
-    wanted = dict(Network.skeleton(sizes).state_dict()) | bank
+            return dict(Network(sizes).state_dict()) | random_base_bank(sizes, torch.default_generator)
+    return fitting(read_checkpoint(path), sizes, path)
+
+
+def fitting(weights: Tensors, sizes: Model, path: Path) -> Tensors:
+    """The network and the base bank among `weights`, which must be exactly those of a model of these sizes."""
+    found = {name: tensor for name, tensor in weights.items() if not _CLASS_SPECIFIC.search(name)}
+    wanted = dict(Network.skeleton(sizes).state_dict()) | random_base_bank(sizes, torch.Generator())
     problems = [
         f"{name} is {list(found[name].shape)} there and {list(tensor.shape)} here"
         for name, tensor in wanted.items()
@@ -108,4 +117,4 @@ def starting_weights(sizes: Model, seed: int) -> Tensors:
             f"The weights {path} do not fit the model: {problems[0]}{more}. "
             "Set the sizes under `model` to those of the checkpoint, or give other model.weights."
         )
-    return {name: found[name] for name in wanted}
+    return found

@@ -48,9 +48,9 @@ def ensure_base(config: Config, task: Task, root: Path, compute: Compute) -> Gen
 
     def train(loop: Loop, path: Path, activity: str, classes: tuple[str, ...]) -> Work:
         checkpoint = checkpoint_file(root, f"{path.parent.name}-{path.stem}")
-        with closing(run_resumably(loop, checkpoint)) as iterations:
-            for done in iterations:
-                yield Progress(activity, done / loop.iterations)
+        with closing(run_resumably(loop, checkpoint, config.checkpoint_seconds)) as iterations:
+            for share in iterations:
+                yield Progress(activity, share)
         (trainee,) = loop.trainees
         if trainee.diverged:
             raise Diverged(f"{activity}, {trainee.diverged}")

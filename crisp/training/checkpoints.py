@@ -13,19 +13,17 @@ from crisp.training.memory import Portions
 
 logger = logging.getLogger(__name__)
 
-SECONDS_BETWEEN = 120.0
 
-
-def run_resumably(loop: Loop, path: Path) -> Generator[int, None, None]:
-    """`loop.run`, from the checkpoint at `path` if there is one. Closing the iterator early saves one."""
+def run_resumably(loop: Loop, path: Path, seconds: float) -> Generator[float, None, None]:
+    """Train from the checkpoint at `path`, if there is one, yielding the share done. Closing it early saves one."""
     saved = time.monotonic()
     for done in loop.run(_restore(loop, path)):
         # What follows the last iteration is validation, which may be long too.
-        if time.monotonic() - saved >= SECONDS_BETWEEN / (4 if done == loop.iterations else 1):
+        if time.monotonic() - saved >= seconds / (4 if done == loop.iterations else 1):
             _save(loop, path, done)
             saved = time.monotonic()
         try:
-            yield done
+            yield done / loop.iterations
         except GeneratorExit:
             _save(loop, path, done)
             raise

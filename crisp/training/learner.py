@@ -69,7 +69,7 @@ class Learner:
         return frozenset(self.network.state_dict())
 
     def encode(self, batch: Batch) -> Features:
-        with torch.set_grad_enabled(not self.frozen), self.compute.autocast():
+        with torch.set_grad_enabled(not self.frozen):
             return self.network.encode(batch.frames, batch.size, self.compute)
 
     def inputs(self, company: Company) -> Tensors:

@@ -1,8 +1,9 @@
 """The sequence loop: for each step grow the model, train, validate, store and report. One trial is a pack of one."""
 
 import time
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,8 +13,9 @@ from crisp.compute import Compute
 from crisp.data.clips import ClipSampler
 from crisp.data.scenarios import Step
 from crisp.data.task import load_task
+from crisp.errors import InputError
 from crisp.evaluation.metrics import Record
-from crisp.evaluation.validation import Validation, tables_of
+from crisp.evaluation.validation import Validation, record_after, tables_of
 from crisp.files import copy, read_header
 from crisp.layout import bank_file, checkpoint_file, shared_file, table_file
 from crisp.levels import effective, keys
@@ -55,12 +57,13 @@ class Lineage:
     tables: list[Tensors] = field(default_factory=list)
     diverged: str | None = None
 
-    def stored(self, step: int) -> Path | None:
-        """A folder that already has this lineage's next step."""
+    def stored(self, step: int, view: str) -> Path | None:
+        """A folder that already has this lineage's next step, observed on the videos of `view`."""
         for folder in (path for member in self.members for path in (member.folder, member.donor) if path):
-            if table_file(folder, step).exists() and bank_file(folder, step).exists():
+            with suppress(InputError):  # A file that is missing or cut short is made again.
                 bank, table = read_header(bank_file(folder, step)), read_header(table_file(folder, step))
-                if (bank["key"], bank["parent"], bank["digest"]) == (self.key, self.model.digest, table["digest"]):
+                wanted = (self.key, self.model.digest, bank["digest"], view)
+                if (bank["key"], bank["parent"], table["digest"], table["view"]) == wanted:
                     return folder
         return None
 
@@ -68,7 +71,8 @@ class Lineage:
 class Pack:
     """Trials with the same key at the level `pack`. Steps that are already on disk are rescored, not trained."""
 
-    def __init__(self, members: Sequence[Member], root: Path, device: str | None = None) -> None:
+    def __init__(self, members: Sequence[Member], root: Path, device: str | None = None, test: bool = False) -> None:
+        """With `test`, each record also holds the record on the test videos, if there are any, under that name."""
         self._root = root
         self._config = config = effective(members[0].config)
         self._keys = keys(config)
@@ -76,8 +80,10 @@ class Pack:
         self._freezes = METHODS[config.method].freezes
         self.compute = Compute.choose(config.precision, device)
         cache = Cache(config.cache.validation_gb if self._freezes else 0)
-        self._validation = Validation(self._task, self._task.valid, config, self.compute, cache)
-        self._records: dict[int, list[Record]] = {member.id: [] for member in members}
+        parts = ["valid", "test"] if test and self._task.has_test else ["valid"]
+        self._validations = [Validation(self._task, part, config, self.compute, cache) for part in parts]
+        self._view = digest([self._task.parts[part].digest for part in parts])
+        self._records: dict[tuple[int, str], list[Record]] = defaultdict(list)
         self._seconds = {"training": 0.0, "validation": 0.0}
         self._base = NOTHING
         lineages: dict[str, Lineage] = {}
@@ -117,7 +123,7 @@ class Pack:
             return
         self._seconds["training"] += time.perf_counter() - began
         clips = self._config.clips
-        view = [self._base.digest, self._task.valid.digest, clips.test_short_side, self._config.inference.window]
+        view = [self._base.digest, self._view, clips.test_short_side, self._config.inference.window]
         path = shared_file(self._root, self._keys["base"], f"tracks-{digest(view)[:20]}")
 
         def observe() -> Work:
@@ -131,12 +137,12 @@ class Pack:
 
     def _later_step(self, step: Step) -> Work:
         # All or none: rounding depends on the company, and a resumed pack must give the numbers of an unbroken one.
-        if not all(lineage.stored(step.index) for lineage in self._lineages):
+        if not all(lineage.stored(step.index, self._view) for lineage in self._lineages):
             yield from self._train(step)
         for lineage in self._lineages:
             if lineage.diverged:
                 continue
-            source = lineage.stored(step.index)
+            source = lineage.stored(step.index, self._view)
             assert source
             for member in lineage.members:
                 for file in (bank_file, table_file) if member.folder != source else ():
@@ -154,14 +160,11 @@ class Pack:
             loop.cache = _pools(self._config.cache.pool_gb, self.compute).begin(
                 (self._keys["pack"], self._base.digest, step.index)
             )
-        checkpoint = checkpoint_file(
-            self._root, digest([[lineage.key, lineage.model.digest] for lineage in lineages])[:20]
-        )
-        with closing(run_resumably(loop, checkpoint)) as iterations:
-            for done in iterations:
-                yield Progress(
-                    f"step {step.index}", done / loop.iterations, self._overall(step, done / loop.iterations)
-                )
+        company = digest([[lineage.key, lineage.model.digest] for lineage in lineages])
+        checkpoint = checkpoint_file(self._root, company[:20])
+        with closing(run_resumably(loop, checkpoint, self._config.checkpoint_seconds)) as iterations:
+            for share in iterations:
+                yield Progress(f"step {step.index}", share, self._overall(step, share))
         for lineage, trainee in zip(lineages, loop.trainees, strict=True):
             lineage.diverged = trainee.diverged and f"step {step.index}, {trainee.diverged}"
         sound = [(lineage, t) for lineage, t in zip(lineages, loop.trainees, strict=True) if not lineage.diverged]
@@ -175,37 +178,47 @@ class Pack:
                 facts |= {"precision": self.compute.precision, "losses": trainee.curve}
                 folder = lineage.members[0].folder
                 own = save_step(bank_file(folder, step.index), trainee.result(), lineage.model.digest, facts)
-                save_tensors(table_file(folder, step.index), table, {"digest": own})
+                save_tensors(table_file(folder, step.index), table, {"digest": own, "view": self._view})
         checkpoint.unlink(missing_ok=True)
 
     def _observe(self, network: Network, trials: list[Tensors], step: Step) -> Generator[Progress, None, list[Tensors]]:
-        began, seen = time.perf_counter(), []
-        for video in self._validation.observe(network, trials, step.index if self._freezes else 0):
-            seen.append(video)
-            yield Progress(
-                f"validation of step {step.index}", len(seen) / len(self._task.valid.videos), self._overall(step, 1)
-            )
+        began = time.perf_counter()
+        tables: list[Tensors] = [{} for _ in trials]
+        for validation in self._validations:
+            seen = []
+            for video in validation.observe(network, trials, step.index if self._freezes else 0):
+                seen.append(video)
+                yield Progress(f"scoring step {step.index}", len(seen) / len(validation.videos), self._overall(step, 1))
+            tables = [old | new for old, new in zip(tables, tables_of(seen), strict=True)]
         self._seconds["validation"] += time.perf_counter() - began
-        return tables_of(seen)
+        return tables
 
     def _report(self, step: Step) -> StepDone:
         began = time.perf_counter()
-        records, diverged = {}, {}
         for lineage in self._lineages:
-            raw = [] if lineage.diverged else self._validation.raw_logits(lineage.model.weights, lineage.tables)
-            if not all(logits.isfinite().all() for logits in raw):
-                iterations = iterations_of(lineage.config, step)
-                lineage.diverged = f"step {step.index}, iteration {iterations}: the predictions are not finite"
-            for member in lineage.members:
-                if lineage.diverged:
-                    diverged[member.id] = lineage.diverged
-                else:
-                    earlier = self._records[member.id]
-                    records[member.id] = self._validation.score(raw, lineage.tables, member.config.inference, earlier)
-                    earlier.append(records[member.id])
+            for validation in self._validations:
+                if not lineage.diverged:
+                    self._score(lineage, validation, step)
+        diverged = {member.id: own.diverged for own in self._lineages if own.diverged for member in own.members}
         self.drop(diverged)
+        records = {}
+        for member in (member for lineage in self._lineages for member in lineage.members):
+            latest = {own.part: self._records[member.id, own.part][-1] for own in self._validations}
+            records[member.id] = latest.pop("valid") | latest
         self._seconds["validation"] += time.perf_counter() - began
         return StepDone(step.index, records, diverged, self._seconds)
+
+    def _score(self, lineage: Lineage, validation: Validation, step: Step) -> None:
+        raw = validation.raw_logits(lineage.model.weights, lineage.tables)
+        if not all(logits.isfinite().all() for logits in raw):
+            iterations = iterations_of(lineage.config, step)
+            lineage.diverged = f"step {step.index}, iteration {iterations}: the predictions are not finite"
+            return
+        for member in lineage.members:
+            records = self._records[member.id, validation.part]
+            records.append(
+                record_after(records, self._task, validation.curves(raw, lineage.tables, member.config.inference))
+            )
 
     def _placed(self, model: Snapshot) -> Snapshot:
         return Snapshot(self.compute.place(model.weights), model.digest)

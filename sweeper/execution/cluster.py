@@ -3,15 +3,19 @@
 import logging
 import os
 import secrets
+import site
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from crisp.downloads import FOLDER_VARIABLE
 from crisp.errors import InputError
 from sweeper.devices import Node
 
+SHORT_TMP = "/tmp"
+"""Ray keeps sockets in its temporary folder, whose paths may not pass 107 bytes, as they would under a long TMPDIR."""
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -20,6 +24,8 @@ _QUIET = {
     # The studies are the record, so Tune need not save its own state.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",
+    # A pack that is told to stop has this long to end its iteration and save.
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "6",
     "TUNE_WARN_THRESHOLD_S": "1000",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
@@ -35,7 +41,7 @@ def connected(address: str | None, local: Node) -> Iterator[None]:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
-    with tempfile.TemporaryDirectory(prefix="crisp-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="crisp-", dir=SHORT_TMP, ignore_cleanup_errors=True) as scratch:
         try:
             if address:
                 _join(address)
@@ -46,11 +52,18 @@ def connected(address: str | None, local: Node) -> Iterator[None]:
             ray.shutdown()
 
 
+def _in_job() -> bool:
+    return FOLDER_VARIABLE in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+
+
 def _join(address: str) -> None:
     import ray
 
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        weights = os.environ.get(FOLDER_VARIABLE)
+        # A submitted job already has its environment, and Ray refuses a second value for the same variable.
+        passed = {FOLDER_VARIABLE: str(Path(weights).expanduser().resolve())} if weights and not _in_job() else {}
+        ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": passed} if passed else None)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} Check the address, and that "
@@ -58,13 +71,20 @@ def _join(address: str) -> None:
         ) from None
 
 
+def private_home(scratch: Path) -> dict[str, str]:
+    """The environment for Ray's own processes.
+
+    Unless it finds this file in its home, a Ray head asks the cloud metadata addresses where it runs.
+    """
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(scratch), "PYTHONUSERBASE": site.getuserbase(), "RAY_USAGE_STATS_ENABLED": "0"}
+
+
 def _start(scratch: Path, local: Node) -> None:
     import ray
 
-    # Unless it finds this file in its home, a Ray head asks the cloud metadata addresses where it runs.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
-    with patch.dict(os.environ, HOME=str(scratch)):
+    with patch.dict(os.environ, private_home(scratch)):
         ray.init(
             "local",
             num_cpus=local.cpus,

@@ -1,9 +1,11 @@
 """A pack as a Ray Tune trial."""
 
+import os
+import socket
 import time
 import traceback
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +17,28 @@ from crisp.errors import InputError
 from crisp.training.events import Event, Progress, StepDone
 from crisp.training.pack import Member, Pack
 from sweeper.devices import Claim
+from sweeper.execution.checks import Expectations
+from sweeper.provenance import source
 
 SECONDS_BETWEEN_NEWS = 1.0
 
 
 @dataclass(frozen=True)
 class Order:
-    members: list[Member]
     root: Path
     claim: Claim
-    verdicts: Any
+    expected: Expectations | None
+    """What to check first on a cluster's node."""
+    members: list[Member] = field(default_factory=list)
+    test: bool = False
+    verdicts: Any = None
     """The actor from which to hear who is pruned after each step; None if nobody is."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    facts: dict[str, Any]
+    """Where the pack runs, and which program."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Failure:
     """Whether a file or the disk is at fault, which no further trial would change."""
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
 class Verdicts:
     """The way back from the driver to the packs, which Tune's results lack."""
 
@@ -77,9 +90,22 @@ class PackWorker(tune.Trainable):
     def cleanup(self) -> None:
         self._events.close()
 
-    def _run(self, order: Order) -> Generator[Event, None, None]:
+    def _run(self, order: Order) -> Generator[Event | Placed, None, None]:
+        if order.expected:
+            order.expected.check()
         torch.set_num_threads(order.claim.cpus)
-        pack = Pack(order.members, order.root, None if order.claim.gpus else "cpu")
+        pack = Pack(order.members, order.root, None if order.claim.gpus else "cpu", order.test)
+        yield Placed(
+            {
+                "source": source(),
+                "host": socket.gethostname(),
+                "process": os.getpid(),
+                "node": ray.get_runtime_context().get_node_id(),
+                "gpus": list(map(str, ray.get_gpu_ids())),
+                "device": pack.compute.device.type,
+                "precision": pack.compute.precision,
+            }
+        )
         events = pack.run()
         try:
             for event in events:

@@ -1,5 +1,8 @@
 """Plain tables for the terminal. Users' text is never read as markup."""
 
+import csv
+import io
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,6 +23,18 @@ def say(text: str = "") -> None:
 
 def points(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def cell(value: Any) -> Any:
+        # A spreadsheet would run such text as a formula.
+        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+            return "'" + value
+        return json.dumps(value) if isinstance(value, list | dict) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([map(cell, row) for row in (header, *rows)])
+    return text.getvalue()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,116 +1,109 @@
-"""One Weights & Biases run a trial, written from the record when the trial ends."""
+"""One W&B run a trial: written offline from the record when the trial ends, and uploaded behind the sweep's back.
+
+So trouble with W&B never stops training, few runs are ever open, and whatever is missing can be made up for later.
+"""
 
 import logging
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from netrc import NetrcParseError, netrc
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from threading import Lock
 
-from crisp.evaluation.metrics import METRICS
-from crisp.files import read_header, write_text
-from crisp.layout import bank_file
-from crisp.levels import LEVEL_OF, effective
-from crisp.settings import lookup
+from crisp.errors import InputError
+from crisp.files import write_text
 from sweeper.folder import Folder
-from sweeper.search.studies import Study
-from sweeper.search.trials import Trial
+from sweeper.results.uploads import Uploader, is_uploaded, logged_in
+from sweeper.search.record import Record
+from sweeper.search.trials import Trial, ranked
 from sweeper.spec.models import Wandb
 
 logger = logging.getLogger(__name__)
 
 OPEN_RUNS = 4
+PATIENCE = 60.0
 
 
 class Tracker:
-    """Writes in the background. Trouble with W&B never stops training; the next run writes what is missing."""
+    def __init__(self, settings: Wandb, folder: Folder, record: Record) -> None:
+        self._settings, self._folder, self._record, self._sweep = settings, folder, record, folder.read()["id"]
+        mode = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
+        self._enabled, self._wants_upload = mode != "disabled", mode == "online"
+        self._uploader = Uploader() if mode in ("auto", "online") and logged_in() else None
+        self._threads, self._lock = ThreadPoolExecutor(OPEN_RUNS), Lock()
+        self._pending: set[Future[None]] = set()
+        # W&B would otherwise stage each table under the user's home, and never remove it if it stays offline.
+        os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true", WANDB_DATA_DIR=str(folder.path / "wandb"))
 
-    def __init__(self, settings: Wandb, folder: Folder, sweep_id: str, studies: list[Study]) -> None:
-        self._settings, self._folder, self._sweep_id = settings, folder, sweep_id
-        self._studies = {study.name: study for study in studies}
-        self._threads = ThreadPoolExecutor(OPEN_RUNS)
-        self.mode: str = os.environ.get("WANDB_MODE", "auto") if settings.mode == "auto" else settings.mode
-        if self.mode in ("auto", "online"):
-            self.mode = "online" if _logged_in() else "offline"
-        os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+    def catch_up(self) -> None:
+        """Publish the trials that had ended before."""
+        for trial in self._record.trials:
+            if trial.ended:
+                self.publish(trial)
 
     def publish(self, trial: Trial) -> None:
-        if self.mode != "disabled" and trial.study in self._studies and not self._receipt(trial).exists():
-            self._threads.submit(self._publish, trial)
+        if self._enabled:
+            study = self._record.studies[trial.study]
+            leads = (
+                trial.state == "complete" and not study.confirms and ranked(study.trials, study.objectives)[0] is trial
+            )
+            self._pending = {own for own in self._pending if not own.done()}
+            self._pending.add(self._threads.submit(self._publish, trial, leads and len(study.trials) > 1))
 
-    def close(self, hurry: bool) -> None:
-        self._threads.shutdown(cancel_futures=hurry)
+    def close(self, hurry: Callable[[], bool]) -> None:
+        while not hurry() and wait(self._pending, 0.2).not_done:
+            pass
+        self._threads.shutdown(cancel_futures=True)
+        if self._uploader:
+            self._uploader.finish(PATIENCE, hurry)
+        missing = len(self._uploader.missing) if self._uploader else 0
+        if missing or (self._wants_upload and not self._uploader):
+            cause = f"W&B has not taken {missing} runs" if missing else "You are not logged in to W&B"
+            print(f"{cause}. `crisp-sweep sync` uploads them later.", file=sys.stderr)
 
-    def _receipt(self, trial: Trial) -> Path:
-        return self._folder.trial(trial.id) / "wandb-run.txt"
+    def _publish(self, trial: Trial, leads: bool) -> None:
+        try:
+            run = self._written(trial, leads)
+        except Exception as error:
+            logger.warning(
+                "The W&B run of trial %d could not be written, and waits for the next run: %s", trial.id, error
+            )
+            return
+        if self._uploader and not is_uploaded(run):
+            with self._lock:
+                self._uploader.add(run)
+                if sum(not own.done() for own in tuple(self._pending)) <= OPEN_RUNS:
+                    self._uploader.advance()
 
-    def _publish(self, trial: Trial) -> None:
-        run_id = f"{self._sweep_id}-{trial.id}"
-        for mode in dict.fromkeys([self.mode, "offline"]):
-            try:
-                # A run that was cut short would otherwise leave the trial with two folders.
-                for partial in (self._folder.path / "wandb").glob(f"*run-*-{run_id}"):
-                    shutil.rmtree(partial)
-                self._write(trial, run_id, mode)
-                write_text(self._receipt(trial), f"{run_id} {mode}\n")
-                return
-            except Exception as error:
-                logger.warning("W&B (%s) did not take trial %d: %s", mode, trial.id, error)
-                self.mode = "offline"
+    def _written(self, trial: Trial, leads: bool) -> Path:
+        from sweeper.results.runs import write_run
 
-    def _write(self, trial: Trial, run_id: str, mode: Any) -> None:
-        import wandb
-
-        tree = effective(self._studies[trial.study].at(trial.params)).model_dump(mode="json")
-        with wandb.init(
-            project=self._settings.project,
-            entity=self._settings.entity,
-            dir=self._folder.path,
-            id=run_id,
-            name=f"trial-{trial.id}",
-            group=trial.study[:128],
-            tags=[trial.state, *["baseline"] * trial.baseline],
-            config={key: lookup(tree, key) for key in LEVEL_OF} | {"trial": trial.id, "study": trial.study},
-            mode=mode,
-            reinit="create_new",
-            settings=wandb.Settings(
-                console="off",
-                silent=True,
-                symlink=False,
-                disable_git=True,
-                save_code=False,
-                init_timeout=20,
-                x_disable_stats=True,
-                x_disable_meta=True,
-                x_disable_machine_info=True,
-                x_save_requirements=False,
-            ),
-        ) as run:
-            for name in (*METRICS, "per_class/*"):
-                run.define_metric(name, step_metric="step")
-            run.define_metric("loss/*", step_metric="iteration")
-            for record in trial.steps:
-                values = {name: record[name] for name in ("step", *METRICS)}
-                values |= {f"per_class/{name}": ap for name, ap in record["per_class"].items()}
-                run.log({name: value for name, value in values.items() if value is not None})
-            before = 0
-            for record in trial.steps[1:]:
-                curve = read_header(bank_file(self._folder.trial(trial.id), record["step"]))["losses"]
-                for point in curve:
-                    losses = {f"loss/{name}": value for name, value in point.items() if name != "iteration"}
-                    run.log({"iteration": before + point["iteration"], **losses})
-                before += curve[-1]["iteration"] if curve else 0
-            # An early step scores higher than a last one, so a trial that ended early must not be ranked by it.
-            for name in METRICS if trial.state != "complete" else ():
-                run.summary[name] = None
-            run.summary.update({"state": trial.state, "error": trial.error})
+        receipt, runs = self._folder.trial(trial.id) / "wandb-run.txt", self._folder.path / "wandb"
+        if receipt.exists():
+            written = Path(receipt.read_text(encoding="utf-8"))
+            run = runs / written.name
+            # A run names its artifacts by absolute path, so after a move it is written again before it goes up.
+            if is_uploaded(run) or (run.exists() and (run == written or not self._uploader)):
+                return run
+        for partial in runs.glob(f"offline-run-*-{self._sweep}-{trial.id}"):
+            shutil.rmtree(partial)
+        run = write_run(self._settings, self._folder, self._sweep, self._record.studies[trial.study], trial, leads)
+        write_text(receipt, str(run))
+        return run
 
 
-def _logged_in() -> bool:
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    try:
-        return bool(os.environ.get("WANDB_API_KEY")) or host in netrc(os.environ.get("NETRC")).hosts
-    except (OSError, NetrcParseError):
-        return False
+def sync(settings: Wandb, folder: Folder) -> int:
+    """Upload every ended trial that W&B lacks. Returns the exit status."""
+    folder.read()
+    if not logged_in():
+        raise InputError("You are not logged in to W&B. Run `wandb login`, or set WANDB_API_KEY.")
+    with folder.claimed():
+        record = Record(folder.record)
+        tracker = Tracker(settings.model_copy(update={"mode": "online"}), folder, record)
+        tracker.catch_up()
+        tracker.close(hurry=lambda: False)
+    uploaded = sum(map(is_uploaded, (folder.path / "wandb").glob("offline-run-*")))
+    print(f"{uploaded} of {len(record.trials)} trials are on W&B.")
+    return int(uploaded < sum(trial.ended for trial in record.trials))

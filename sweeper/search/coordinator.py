@@ -1,25 +1,28 @@
 """Decides what each free device does next, and records what comes back. Knows nothing of Ray."""
 
-from collections import Counter, defaultdict, deque
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from crisp.files import write_text
+from crisp.levels import model_facts
 from crisp.training.events import StepDone
 from crisp.training.pack import Member
 from sweeper.folder import Folder
-from sweeper.provenance import source
 from sweeper.search.pruning import to_prune
-from sweeper.search.record import Record
+from sweeper.search.record import Entry, Record
 from sweeper.search.rounds import Rounds
 from sweeper.search.sampling import Proposer, rescoring_trials
 from sweeper.search.studies import Study
-from sweeper.search.trials import State, Trial
+from sweeper.search.trials import Trial
 from sweeper.spec.models import Sweep
 from sweeper.spec.reading import to_yaml
 
 FAILURES_IN_A_ROW = 2
 DEATHS_WITHOUT_PROGRESS = 5
+SECONDS_THAT_ARE_PROGRESS = 300
 
 
 @dataclass(eq=False)
@@ -29,6 +32,9 @@ class Job:
     study: Study
     trials: list[Trial]
     rounds: Rounds
+    since: float = 0.0
+    deaths: int = 0
+    """Of its workers in a row, each within minutes and before the end of a step."""
 
     @property
     def live(self) -> list[Trial]:
@@ -47,11 +53,10 @@ class Coordinator:
         self.error: str | None = None
         """Why the sweep cannot go on."""
         self._failures = 0
-        self._deaths: Counter[Job] = Counter()
         self._next_pack = max((trial.pack + 1 for trial in record.trials), default=0)
         for study in studies:
             if study.name not in record.studies:
-                record.add_study(study.name, study.compare, sweep.objectives, study.identity)
+                record.save_study(Entry(study.name, study.compare, sweep.objectives, study.identity, study.confirms))
         for trial in record.trials:
             if trial.state == "running":
                 record.set_state(trial, "waiting")
@@ -80,15 +85,18 @@ class Coordinator:
     def next_job(self, devices: int) -> Job | None:
         """A pack for a free device, or None if there is none just now."""
         for study in sorted(self._studies, key=lambda study: len(self._trials(study))):
-            if not self._queue and self._to_ask(study):
+            if not (self._queue or self.error) and self._to_ask(study):
                 self._ask(study, Rounds.of(study, self._sweep, devices))
         if self.error or not self._queue:
             return None
         job = self._queue.popleft()
+        job.since = time.monotonic()
         self.running.append(job)
-        for trial in job.live:
-            self._record.start(trial, source())
         return job
+
+    def job_placed(self, job: Job, placement: dict[str, Any]) -> None:
+        for trial in job.live:
+            self._record.start(trial, placement)
 
     def members(self, job: Job) -> list[Member]:
         donors = self._donors()
@@ -106,26 +114,27 @@ class Coordinator:
         seconds = {name: value / len(live) for name, value in done.seconds.items()}
         for trial in live:
             if trial.id in done.records:
-                self._deaths[job] *= len(trial.steps) > done.step
+                job.deaths *= len(trial.steps) > done.step
                 self._record.add_step(trial, done.records[trial.id], seconds)
         for trial in live:
             if trial.id in done.diverged:
-                self._end(trial, "diverged", done.diverged[trial.id])
+                self._record.set_state(trial, "diverged", done.diverged[trial.id])
         if done.step == len(job.study.task.steps) - 1:
             for trial in job.live:
                 self._failures = 0
-                self._end(trial, "complete")
-            return []
+                self._record.set_state(trial, "complete")
         # A resumed pack reports its earlier steps again, and those have been judged.
         judged = [trial for trial in job.live if len(trial.steps) == done.step + 1]
         pruned = to_prune(job.rounds.pruner, judged, self._trials(job.study), done.step, self._sweep.objectives)
         for trial in pruned:
-            self._end(trial, "pruned")
+            self._record.set_state(trial, "pruned")
+        for trial in live:
+            if trial.ended:
+                self._on_end(trial)
         return [trial.id for trial in pruned]
 
     def job_ended(self, job: Job) -> None:
         self.running.remove(job)
-        self._deaths.pop(job, None)
         for trial in job.live:
             self._record.set_state(trial, "waiting")
         if not any(trial.steps for trial in job.trials) and all(trial.state == "diverged" for trial in job.trials):
@@ -143,10 +152,10 @@ class Coordinator:
             self.error = f"{self._failures} packs in a row failed with {error}"
 
     def job_lost(self, job: Job, cause: str) -> None:
-        """A pack's process or node has gone. It goes on elsewhere, unless it keeps dying within one step."""
-        self._deaths[job] += 1
-        if self._deaths[job] >= DEATHS_WITHOUT_PROGRESS:
-            self.job_failed(job, f"its worker died {self._deaths[job]} times: {cause}")
+        """A pack's process or node has gone. It goes on elsewhere, unless it keeps dying without progress."""
+        job.deaths = 1 if time.monotonic() - job.since > SECONDS_THAT_ARE_PROGRESS else job.deaths + 1
+        if job.deaths >= DEATHS_WITHOUT_PROGRESS:
+            self.job_failed(job, f"its worker died {job.deaths} times: {cause}")
             return
         self.running.remove(job)
         for trial in job.live:
@@ -167,17 +176,9 @@ class Coordinator:
         first, donors, groups = self._record.next_id, self._donors(), defaultdict(list)
         trials = []
         for number, proposal in enumerate(proposals):
-            own = proposal.keys
+            own, baseline, facts = proposal.keys, not earlier and not number, model_facts(proposal.config)
             trials.append(
-                Trial(
-                    first + number,
-                    study.name,
-                    proposal.point,
-                    not earlier and not number,
-                    0,
-                    own["score"],
-                    own["trial"],
-                )
+                Trial(first + number, study.name, proposal.point, baseline, 0, own["score"], own["trial"], facts)
             )
             # Trials of like length go together, since a pack runs its encoder for as long as its longest.
             groups[own["pack"], own["trial"] in donors].append(
@@ -203,7 +204,3 @@ class Coordinator:
 
     def _donors(self) -> dict[str, Trial]:
         return {trial.lineage: trial for trial in self._record.trials if trial.state == "complete"}
-
-    def _end(self, trial: Trial, state: State, error: str | None = None) -> None:
-        self._record.set_state(trial, state, error)
-        self._on_end(trial)

@@ -7,16 +7,17 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import TrialState, create_trial
 
 from crisp.evaluation.metrics import LOWER_IS_BETTER
+from sweeper.search.journal import Journal
 from sweeper.search.trials import State, Trial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
-_FACTS = ("id", "params", "baseline", "pack", "key", "lineage")
+_FACTS = ("id", "params", "baseline", "pack", "key", "lineage", "facts")
 # A failed trial waits, with its error, because Optuna never reopens a finished one and the next run must.
 _STORED: dict[State, TrialState] = {
     "running": TrialState.RUNNING,
@@ -37,26 +38,16 @@ class Entry:
     compare: dict[str, Any]
     objectives: list[str]
     identity: dict[str, Any]
+    confirms: str | None = None
+    """The name of the search whose trials it reruns; None for a search."""
+    confirmation: dict[str, Any] | None = None
+    """Of a search: what its latest `confirm` varied, its level, and each candidate's reruns by seed."""
     trials: list[Trial] = field(default_factory=list)
 
 
-class _SoleWriter:
-    """Stands in for Optuna's lock file, which would outlive a killed run. The sweep folder's lock admits one writer."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
-
-
 class Record:
-    def __init__(self, path: Path, writing: bool = False) -> None:
-        if writing and path.exists():
-            # Appending to a line that a kill or a full disk cut short would spoil the journal for good.
-            with path.open("r+b") as file:
-                file.truncate(file.read().rfind(b"\n") + 1)
-        self._storage = JournalStorage(JournalFileBackend(str(path), _SoleWriter()))  # type: ignore[arg-type]
+    def __init__(self, path: Path) -> None:
+        self._storage = JournalStorage(Journal(path))
         self.studies: dict[str, Entry] = {}
         self._study_ids: dict[str, int] = {}
         self._trial_ids: dict[int, int] = {}
@@ -73,16 +64,22 @@ class Record:
         return sorted((trial for entry in self.studies.values() for trial in entry.trials), key=lambda trial: trial.id)
 
     @property
+    def searches(self) -> list[Entry]:
+        return [entry for entry in self.studies.values() if not entry.confirms]
+
+    @property
     def next_id(self) -> int:
         return len(self._trial_ids)
 
-    def add_study(self, name: str, compare: dict[str, Any], objectives: list[str], identity: dict[str, Any]) -> None:
-        if name not in self._study_ids:
-            self._study_ids[name] = self._storage.create_new_study(list(map(direction, objectives)), name)
-        facts: dict[str, Any] = {"compare": compare, "objectives": objectives, "identity": identity}
-        self._storage.set_study_system_attr(self._study_ids[name], "study:metric_names", objectives)
-        self._storage.set_study_user_attr(self._study_ids[name], "sweep", facts)
-        self.studies[name] = Entry(name, **facts)
+    def save_study(self, entry: Entry) -> None:
+        if entry.name not in self._study_ids:
+            self._study_ids[entry.name] = self._storage.create_new_study(
+                list(map(direction, entry.objectives)), entry.name
+            )
+        facts = {name: value for name, value in vars(entry).items() if name not in ("name", "trials")}
+        self._storage.set_study_system_attr(self._study_ids[entry.name], "study:metric_names", entry.objectives)
+        self._storage.set_study_user_attr(self._study_ids[entry.name], "sweep", facts)
+        self.studies[entry.name] = entry
 
     def add_trial(self, trial: Trial, params: dict[str, Any], distributions: Mapping[str, BaseDistribution]) -> None:
         template = create_trial(
@@ -94,10 +91,9 @@ class Record:
         self._trial_ids[trial.id] = self._storage.create_new_trial(self._study_ids[trial.study], template)
         self.studies[trial.study].trials.append(trial)
 
-    def start(self, trial: Trial, source: str) -> None:
-        if source not in trial.sources:
-            trial.sources = [*trial.sources, source]
-            self._storage.set_trial_user_attr(self._trial_ids[trial.id], "sources", trial.sources)
+    def start(self, trial: Trial, placement: dict[str, Any]) -> None:
+        trial.placements = [*trial.placements, placement]
+        self._storage.set_trial_user_attr(self._trial_ids[trial.id], "placements", trial.placements)
         self.set_state(trial, "running")
 
     def add_step(self, trial: Trial, record: dict[str, Any], seconds: dict[str, float]) -> None:
@@ -135,5 +131,5 @@ def _trial(study: str, stored: optuna.trial.FrozenTrial) -> Trial:
         error=attrs.get("error"),
         steps=[step["metrics"] for step in steps],
         seconds=[step["seconds"] for step in steps],
-        sources=attrs.get("sources", []),
+        placements=attrs.get("placements", []),
     )

@@ -27,6 +27,8 @@ class Rounds:
         share = 1 if not study.shares else LARGEST_PACK if sweep.share == "auto" else sweep.share
         # A pack runs its encoder for as long as any trial is left, so pruning there saves little and still errs.
         pruner = sweep.pruner if sweep.pruner != "auto" else "median" if share == 1 else "none"
+        if study.confirms:
+            return cls(share, study.trials, False, "none")
         if sweep.sampler in ("random", "grid"):
             return cls(share, study.trials, False, pruner)
         if sweep.share == "auto" and study.shares:

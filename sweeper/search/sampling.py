@@ -54,7 +54,7 @@ class Proposer:
         finite = study.space.size <= MAX_GRID
         self._grid = study.space.grid(study.config.seed) if finite else iter(())
         self._scratch = optuna.create_study(directions=list(map(direction, sweep.objectives)), sampler=self._sampler())
-        if sweep.sampler in ("tpe", "gp"):
+        if sweep.sampler in ("tpe", "gp") and not study.confirms:
             self._scratch.add_trials(filter(None, map(self._as_optuna, earlier)))
         self._random = RandomSampler(self._seed // 2)
 
@@ -72,6 +72,9 @@ class Proposer:
     def _candidates(self, kept: Point) -> Iterator[Point]:
         """Points that agree with `kept`: the sampler's, and where it repeats itself random ones, then all there are."""
         space = self._study.space
+        if self._study.confirms:
+            yield from self._study.points
+            return
         if not self._seen:
             yield self._study.baseline
         for attempt in range(0 if self._sweep.sampler == "grid" else _ASKS + _RANDOM_ASKS):

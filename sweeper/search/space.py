@@ -60,7 +60,7 @@ class Space:
 
     def params(self, point: Point) -> dict[str, Any]:
         """Optuna's values for those settings of a point that lie inside the space."""
-        params = {key: _encode(value) for key, value in point.items()}
+        params = {key: _encode(value) for key, value in point.items() if key in self.distributions}
         return {key: value for key, value in params.items() if _contains(self.distributions[key], value)}
 
     def extremes(self) -> dict[str, list[Any]]:

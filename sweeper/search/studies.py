@@ -5,6 +5,7 @@ import math
 import random
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from optuna.distributions import distribution_to_json
@@ -38,6 +39,19 @@ class Study:
     trials: int
     shares: bool
     """Whether its trials can share a pack at all."""
+    weights: frozenset[Path]
+    """The files of starting weights and text encoders that its trials may need."""
+    confirms: str | None = None
+    """The name of the search that this study reruns. It then has no sampler or pruner, and scores the test split."""
+    points: tuple[Point, ...] = ()
+    """What it reruns, the baseline first."""
+
+    @property
+    def inputs(self) -> list[Path]:
+        """Its annotation files, and a frame of each."""
+        data, videos = self.config.data, [video for part in self.task.parts.values() for video in part.videos[:1]]
+        frames = [own.frames / own.file_names[0] for own in videos if isinstance(own.frames, Path)]
+        return [path for path in (data.train, data.valid, data.test) if path] + frames
 
     @property
     def task(self) -> Task:
@@ -79,8 +93,8 @@ def study_of(spec: Spec, compare: Point) -> Study:
     ]
     probes = [changed(config, point) for point in {json.dumps(point): point for point in points}.values()]
     identity: dict[str, Any] = {}
+    weights = frozenset(path for probe in probes for path in check_config(probe))
     for probe in probes:
-        check_config(probe)
         identity = {key: value for key, (_, value) in resolve(probe).items()} | identity
     levels = {key: _level(key, values, probes) for key, values in extremes.items()}
     identity |= {f"search.{key}": distribution_to_json(own) for key, own in space.distributions.items()}
@@ -90,7 +104,9 @@ def study_of(spec: Spec, compare: Point) -> Study:
     # The baseline may lie outside the space, as one more point.
     trials = int(min(spec.sweep.trials, space.size + 1)) if space.distributions else 1
     shares = METHODS[config.method].freezes
-    return Study(name or "default", compare, config, space, levels, json.loads(json.dumps(identity)), trials, shares)
+    return Study(
+        name or "default", compare, config, space, levels, json.loads(json.dumps(identity)), trials, shares, weights
+    )
 
 
 def _level(key: str, values: list[Any], probes: list[Config]) -> Level | None:

@@ -21,13 +21,15 @@ class Trial:
     """At the level `score`: no two trials of a study have the same."""
     lineage: str
     """The key at the level `trial`: trials with the same one train alike."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Its base's key and its classes' ids."""
     state: State = "waiting"
     error: str | None = None
     steps: list[Record] = field(default_factory=list)
     seconds: list[dict[str, float]] = field(default_factory=list)
     """For each step, its share of the pack's time."""
-    sources: list[str] = field(default_factory=list)
-    """The version and source hash of each program that trained it."""
+    placements: list[dict[str, Any]] = field(default_factory=list)
+    """For each time that it was started: the program's version and source hash, the machine, device and precision."""
 
     @property
     def ended(self) -> bool:
@@ -36,7 +38,11 @@ class Trial:
 
     def merits(self, objectives: Sequence[str], step: int = -1) -> list[float]:
         """The objectives after a step, signed so that more is better."""
-        return [self.steps[step][name] * (-1 if name in LOWER_IS_BETTER else 1) for name in objectives]
+        return [self.steps[step][name] * sign(name) for name in objectives]
+
+
+def sign(metric: str) -> int:
+    return -1 if metric in LOWER_IS_BETTER else 1
 
 
 def ranked(trials: Iterable[Trial], objectives: Sequence[str]) -> list[Trial]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from crisp.evaluation.metrics import Metric
 from crisp.settings import Config, Settings, checked, setting
@@ -45,8 +45,39 @@ class Wandb(Settings):
     project: str = setting("crisp", "The W&B project.", pattern=r"^[^/\\#?%:]{1,128}$")
     entity: str | None = setting(None, "The W&B team; null for your default.")
     mode: Literal["auto", "online", "offline", "disabled"] = setting(
-        "auto", "`auto` follows WANDB_MODE if it is set; else it is online when logged in and reachable, or offline."
+        "auto", "`auto` follows WANDB_MODE if it is set; else it is online when logged in, and offline otherwise."
     )
+
+
+_WORD = r"^[\w.,:+-]+$"
+_KUBERNETES_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+
+
+class Slurm(Settings):
+    partition: str | None = setting(None, "The partition.", pattern=_WORD)
+    account: str | None = setting(None, "The account to charge.", pattern=_WORD)
+    qos: str | None = setting(None, "The quality of service.", pattern=_WORD)
+    time: str = setting("24:00:00", "Limit of one job, which requeues itself two minutes before.", pattern=_WORD)
+    nodes: PositiveInt = setting(1, "Machines.")
+    gpus: NonNegativeInt = setting(1, "GPUs per machine.")
+    gpu_type: str | None = setting(None, "Such as `a100`.", pattern=_WORD)
+    cpus: PositiveInt = setting(8, "Cores per machine.")
+    memory: str | None = setting(None, "Per machine, such as `64G`; null for the partition's default.", pattern=_WORD)
+    options: list[Annotated[str, Field(pattern=r"^-[^\r\n]+$")]] = setting([], "Further options of sbatch, one each.")
+    setup: list[str] = setting([], "Shell lines that run first, such as `module load cuda`.")
+    python: str | None = setting(None, "The nodes' Python; null for the one that launches.")
+
+
+class KubeRay(Settings):
+    image: str = setting("crisp-sweeper", "The image built from `launch/Dockerfile`, as the cluster can pull it.")
+    namespace: str = setting("default", "The namespace.", pattern=_KUBERNETES_NAME)
+    volume_claim: str = setting("crisp-shared", "A ReadWriteMany claim for data and --out.", pattern=_KUBERNETES_NAME)
+    mount_path: Path = setting("/shared", "Where the pods and the launching machine both mount it.")
+    workers: PositiveInt = setting(1, "Worker pods.")
+    gpus: NonNegativeInt = setting(1, "GPUs per worker.")
+    cpus: PositiveInt = setting(8, "Cores per worker.")
+    memory: str = setting("48Gi", "Memory per worker.", pattern=r"^\d+[KMGT]i?$")
+    wandb_secret: str | None = setting(None, "A Secret with the key WANDB_API_KEY.", pattern=_KUBERNETES_NAME)
 
 
 class Spec(Config):
@@ -57,6 +88,8 @@ class Spec(Config):
     sweep: Sweep = setting({}, "The search.", "run")
     resources: Resources = setting({}, "What a pack holds.", "run")
     wandb: Wandb = setting({}, "Logging to Weights & Biases.", "run")
+    slurm: Slurm = setting({}, "For `launch --on slurm`.", "run")
+    kuberay: KubeRay = setting({}, "For `launch --on kuberay`.", "run")
 
     @property
     def config(self) -> Config:

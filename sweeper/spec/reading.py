@@ -40,10 +40,14 @@ def read_spec(name: str | Path, overrides: Sequence[str] = ()) -> Spec:
 
 
 def to_yaml(settings: Settings) -> str:
+    return dump_yaml(settings.model_dump(mode="json"))
+
+
+def dump_yaml(tree: Any) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.width = 120
-    yaml.dump(settings.model_dump(mode="json"), text)
+    yaml.width = 4096
+    yaml.dump(tree, text)
     return text.getvalue()
 
 

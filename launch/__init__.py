@@ -1,0 +1,1 @@
+"""Templates for clusters. Installed as `sweeper.templates`."""

@@ -1,0 +1,1 @@
+"""Handing a sweep to a Ray cluster, to Slurm or to KubeRay."""
