@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from crisp.settings import merge
+from crisp.sections import merge
 
 REAL_VIDEOS = Path(os.environ.get("CRISP_SHARED", "../shared")).resolve() / "data" / "real-videos"
 TRIVIAL = {

@@ -14,7 +14,8 @@ from crisp.data.batch import Batch
 from crisp.data.scenarios import Step
 from crisp.model.network import Network
 from crisp.model.weights import starting_weights
-from crisp.settings import Config, changed
+from crisp.sections import changed
+from crisp.settings import Config
 from crisp.tensors import Tensors
 from crisp.training.loop import Loop
 from crisp.training.setup import step_loop
@@ -35,7 +36,7 @@ def random_batch(config: Config, step: Step, size: tuple[int, int]) -> Batch:
 
 def random_loop(configs: list[Config], weights: Tensors, step: Step, compute: Compute, size: tuple[int, int]) -> Loop:
     batch = random_batch(configs[0], step, size)
-    frozen = Network.frozen(configs[0].model, weights, compute) if step.index else None
+    frozen = Network.frozen(configs[0], weights, compute) if step.index else None
     placed = compute.place(weights)
     return step_loop([(config, placed) for config in configs], lambda _: batch, step, compute, frozen)
 

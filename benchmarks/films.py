@@ -30,16 +30,25 @@ def document(videos: int, frames: int, classes: int, tracks: list[dict[str, Any]
     }
 
 
-def data_set(folder: Path, videos: int, frames: int, classes: int) -> dict[str, Path]:
-    """Two tracks a video, and frames on disk. Returns a spec's `data`."""
+def annotations(videos: int, frames: int, classes: int) -> dict[str, Any]:
+    """Two tracks a video."""
     rng = np.random.default_rng(0)
     masks = [blob(rng, rng.uniform(200, 600, 2), rng.uniform(60, 200)) for _ in range(500)]
     tracks = [
-        {"video_id": video, "category_id": video % classes + 1, "segmentations": list(rng.choice(masks, frames))}
+        {
+            "video_id": video,
+            "category_id": video % classes + 1,
+            "segmentations": [masks[n] for n in rng.integers(500, size=frames)],
+        }
         for video in range(videos)
         for _ in range(2)
     ]
-    content = document(videos, frames, classes, tracks)
+    return document(videos, frames, classes, tracks)
+
+
+def data_set(folder: Path, videos: int, frames: int, classes: int) -> dict[str, Path]:
+    """With frames on disk. Returns a spec's `data`."""
+    content = annotations(videos, frames, classes)
     for video in content["videos"]:
         first, *others = (folder / name for name in video["file_names"])
         first.parent.mkdir(parents=True)

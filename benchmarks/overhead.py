@@ -1,11 +1,14 @@
 """What the sweeper itself costs: trials of a trivial model with offline W&B, and the quick commands."""
 
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from benchmarks.commands import TRIVIAL, row, seconds_of, sweep
+from playwright.sync_api import sync_playwright
+
+from benchmarks.commands import TRIVIAL, command, row, seconds_of, sweep
 
 SEARCH = {"search": {"incremental.lr": {"low": 1e-4, "high": 1e-2, "log": True}, "incremental.loss.ic": [1, 2, 3]}}
 
@@ -31,3 +34,15 @@ def main(scratch: Path) -> None:
     row("--help", best_of_three("--help"))
     row("status of 1,000 trials", best_of_three("status", scratch / "1000"))
     row("status --json of 1,000 trials", best_of_three("status", scratch / "1000", "--json"))
+    row("report of 1,000 trials", command("report", scratch / "1000").seconds)
+    if chromium := shutil.which("chromium"):
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(
+                executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+            )
+            page, began = browser.new_page(offline=True), time.perf_counter()
+            page.goto((scratch / "1000" / "report.html").as_uri())
+            opened = time.perf_counter()
+            page.get_by_role("button", name="lr").click()
+            page.evaluate("document.body.offsetHeight")
+            row("opening it, and sorting its table", opened - began, time.perf_counter() - opened)

@@ -66,8 +66,9 @@ def main(scratch: Path) -> None:
     report("baseline: share 1, float32", timed, trials)
     sixteen = {"search": WEIGHTS | ALIGNMENTS, "sweep": {"share": 16, "trials": 16}}
     report("sharing alone: a pack of 16, float32", *sweep(scratch / "sharing", paper, plain, sixteen))
-    alone, one = sweep(scratch / "alone", paper)
-    report("precision alone: one trial, defaults", alone, one)
+    scoring = {"search": {"inference.delta_new": {"low": 0.1, "high": 1}, "inference.top_k": [5, 10, 20]}}
+    alone, one = sweep(scratch / "scoring", paper, scoring, {"sweep.trials": 1})
+    report(f"precision alone: one trial, {one[0]['placements'][0]['precision']}", alone, one)
     pool = {"incremental.pool": round(TYPICAL * NEW_CLASSES / 3)}
     report("caching alone: one trial, float32, pool", *sweep(scratch / "cached", paper, plain, pool))
     search = {"search": WEIGHTS | ALIGNMENTS | {LENGTH: {"low": SHORTEST, "high": LONGEST}}, "sweep.trials": 128}
@@ -77,8 +78,6 @@ def main(scratch: Path) -> None:
         "defaults and a pool", *sweep(scratch / "pool", paper, search, {"incremental.pool": LONGEST * NEW_CLASSES // 3})
     )
 
-    scoring = {"search": {"inference.delta_new": {"low": 0.1, "high": 1}, "inference.top_k": [5, 10, 20]}}
-    sweep(scratch / "scoring", paper, scoring, {"sweep.trials": 1})
     more, trials = sweep(scratch / "scoring", paper, scoring, {"sweep.trials": 201})
     each = more.seconds / (len(trials) - 1)
     print(f"\nOne more score-only trial: {each:.3f} s with start-up, {each / seconds_of(one):.2%} of a default trial.")

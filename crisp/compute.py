@@ -42,7 +42,7 @@ class Compute:
         return torch.autocast(self.device.type, self.low, enabled=self.low is not None)
 
     def place(self, weights: Tensors) -> Tensors:
-        return {name: tensor.to(self.device, self.dtype) for name, tensor in weights.items()}
+        return {name: t.to(self.device, self.dtype if t.is_floating_point() else None) for name, t in weights.items()}
 
 
 def _keep_freed_memory() -> None:

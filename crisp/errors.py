@@ -10,5 +10,11 @@ class InputError(Exception):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence naming the known word nearest to a misspelt one, or nothing."""
-    nearest = get_close_matches(word, list(known), n=1, cutoff=0.5)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    spellings = {own.casefold(): own for own in known}
+    nearest = get_close_matches(word[:200].casefold(), spellings, n=1, cutoff=0.5)
+    return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

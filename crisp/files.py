@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from crisp.errors import InputError
 
 FORMAT = 1
+MAX_JSON_BYTES = 8 * 10**9
 
 
 @contextmanager
@@ -43,6 +44,10 @@ def copy(source: Path, target: Path) -> None:
 
 def read_json(path: Path) -> Any:
     try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise InputError(
+                f"{path} is larger than the limit of {MAX_JSON_BYTES // 10**9} GB. Compress its masks, or split it."
+            )
         return json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

@@ -15,7 +15,7 @@ class Remembering(Protocol[R]):
 def while_unchanged(function: Callable[[Any], R]) -> Remembering[R]:
     """Cache a function of one argument. Callers name the files that it reads."""
 
-    @lru_cache(maxsize=8)
+    @lru_cache(maxsize=16)
     def cached(argument: Hashable, _stamps: Hashable) -> R:
         return function(argument)
 

@@ -1,46 +1,20 @@
 """Every setting of one sequence, with its meaning, its range and the level at which it first matters."""
 
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, model_validator
 from pydantic import NonNegativeInt as Natural
-from pydantic import PositiveInt as Count
-from pydantic.fields import FieldInfo
 
-from crisp.errors import InputError, suggest
+from crisp.data.names import ClassName
+from crisp.sections import Settings, setting
 
-Level = Literal["pretrain", "base", "pack", "trial", "score", "run"]
-LEVELS: tuple[Level, ...] = get_args(Level)
 NORM_GROUPS = 32
+SWIN_HEAD = 32
 Side = Annotated[int, Field(ge=16, le=4096)]
-
-
-def setting(default: Any, description: str, level: Level | None = None, **limits: Any) -> Any:
-    """A field. Without a level of its own it has that of the section around it."""
-    return Field(default, description=description, json_schema_extra={"level": level} if level else None, **limits)
-
-
-class Settings(BaseModel):
-    """A frozen section that refuses unknown keys."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        serialize_by_alias=True,
-        validate_default=True,
-    )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _switch_is_no_number(cls, value: Any, info: Any) -> Any:
-        kind = cls.model_fields[info.field_name].annotation
-        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
-            raise ValueError("this is not a switch, so true and false do not apply")
-        return value
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Channels = Annotated[int, Field(ge=1, le=16_384)]
+Layers = Annotated[int, Field(ge=1, le=100)]
 
 
 class Split(Settings):
@@ -56,11 +30,24 @@ class Generate(Settings):
     size: Side = setting(64, "Height and width in pixels.")
     seed: Natural = setting(0, "Chooses the videos' contents.")
 
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if self.videos * self.frames * self.size**2 > 4 * 10**9:
+            raise ValueError("videos x frames x size x size may be at most 4 billion, since they stay in memory")
+        return self
+
 
 class Data(Settings):
-    train: Path | None = setting(None, "YouTube-VIS annotation file to train on.")
-    frames: Path | dict[Literal["train", "valid", "test"], Path] | None = setting(
-        None, "Folder that the files' `file_names` start from, or one such folder per split."
+    train: Path | None = setting(None, "Annotations to train on: YouTube-VIS, CocoVID, CVAT or COCO.")
+    frames: Path | dict[Literal["train", "valid", "test", "stills"], Path] | None = setting(
+        None, "Folder that the files' frame names start from, or one such folder for each file."
+    )
+    categories: Path | list[ClassName] | None = setting(
+        None, "For files without `categories`: a JSON file of ids and names, or the names of the ids from 1 on."
+    )
+    stills: Path | None = setting(None, "A COCO file whose images are made into pseudo-videos for training.")
+    rename: dict[ClassName, ClassName] = setting(
+        {}, "From class names of `data.stills` to those of `data.train`, where they differ."
     )
     valid: Path | None = setting(None, "Validation file. Without one, valid and test are set aside from train.", "pack")
     test: Path | None = setting(None, "Test file; the search never scores it.", "run")
@@ -72,14 +59,31 @@ class Data(Settings):
 
 
 class Backbone(Settings):
-    stem_channels: Count = setting(64, "Channels of the ResNet's stem.")
-    blocks: list[Count] = setting([3, 4, 6, 3], "Bottleneck blocks in each group.", min_length=4, max_length=4)
-    bottleneck_channels: list[Count] = setting(
-        [64, 128, 256, 512], "Inner channels of each group.", min_length=4, max_length=4
+    kind: Literal["resnet", "swin", "timm", "detectron2"] = setting("resnet", "Our own two, or one of a library's.")
+    stem_channels: Channels = setting(64, "Channels of the ResNet's stem, or of Swin's first stage.")
+    blocks: list[Layers] = setting([3, 4, 6, 3], "Blocks in each stage of either.", min_length=4, max_length=4)
+    bottleneck_channels: list[Channels] = setting(
+        [64, 128, 256, 512], "Inner channels of each ResNet stage.", min_length=4, max_length=4
     )
-    out_channels: list[Count] = setting(
-        [256, 512, 1024, 2048], "Output channels of each group.", min_length=4, max_length=4
+    out_channels: list[Channels] = setting(
+        [256, 512, 1024, 2048], "Output channels of each ResNet stage.", min_length=4, max_length=4
     )
+    window: Layers = setting(7, "Side of Swin's attention windows.")
+    name: str | None = setting(None, "A timm model, or an entry of detectron2's backbone registry.")
+    options: dict[str, Any] = setting({}, "Arguments of timm's `create_model`, or entries of detectron2's config.")
+    weights: Literal["auto"] | Path | None = setting(
+        "auto",
+        "The backbone's own start where `model.weights` is null. `auto` is timm's published weights, or else random.",
+        union_mode="left_to_right",
+    )
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.kind in ("timm", "detectron2") and not self.name:
+            raise ValueError(f"kind {self.kind} needs a name")
+        if self.kind == "swin" and self.stem_channels % SWIN_HEAD:
+            raise ValueError(f"Swin's stem_channels must be a multiple of {SWIN_HEAD}")
+        return self
 
 
 class Model(Settings):
@@ -88,21 +92,21 @@ class Model(Settings):
         "Starting weights: `coco`, a `.pkl`, `.pth` or `.safetensors` file, or null for a random start.",
         union_mode="left_to_right",
     )
-    backbone: Backbone = setting({}, "The ResNet.")
-    width: int = setting(256, "Width of the pixel decoder and the queries.", gt=0, multiple_of=NORM_GROUPS)
-    mask_dim: Count = setting(256, "Channels of the mask features.")
+    backbone: Backbone = setting({}, "The backbone.")
+    width: int = setting(256, "Width of the pixel decoder and the queries.", gt=0, le=4096, multiple_of=NORM_GROUPS)
+    mask_dim: Channels = setting(256, "Channels of the mask features.")
     heads: Count = setting(8, "Attention heads.")
-    encoder_layers: Count = setting(6, "Deformable attention layers.")
-    encoder_ffn: Count = setting(1024, "Hidden width of their feed-forward blocks.")
-    encoder_points: Count = setting(4, "Sampling points per head and level.")
-    decoder_layers: Count = setting(9, "Masked-attention layers.")
-    decoder_ffn: Count = setting(2048, "Hidden width of their feed-forward blocks.")
-    queries: Count = setting(100, "Queries of the base.")
+    encoder_layers: Layers = setting(6, "Deformable attention layers.")
+    encoder_ffn: Channels = setting(1024, "Hidden width of their feed-forward blocks.")
+    encoder_points: Layers = setting(4, "Sampling points per head and level.")
+    decoder_layers: Layers = setting(9, "Masked-attention layers.")
+    decoder_ffn: Channels = setting(2048, "Hidden width of their feed-forward blocks.")
+    queries: Channels = setting(100, "Queries of the base.")
     pixel_mean: list[float] = setting([123.675, 116.28, 103.53], "RGB mean, 0 to 255.", min_length=3, max_length=3)
     pixel_std: list[Annotated[float, Field(gt=0)]] = setting(
         [58.395, 57.12, 57.375], "RGB standard deviation.", min_length=3, max_length=3
     )
-    size_divisor: Count = setting(32, "Frames are padded to a multiple of this.")
+    size_divisor: int = setting(32, "Frames are padded to a multiple of this.", ge=1, le=1024)
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -122,9 +126,19 @@ class Points(Settings):
     importance: float = setting(0.75, "Share of the points that are the most uncertain candidates.", ge=0, le=1)
 
 
+class Crop(Settings):
+    short_sides: list[Side] = setting([400, 500, 600], "The short side to which the crop's size refers.", min_length=1)
+    least: Side = setting(384, "Least height and width of the crop.")
+    most: Side = setting(600, "Greatest height and width of the crop.")
+
+
 class Clips(Settings):
-    batch: Count = setting(16, "Clips per iteration.")
-    frames: Count = setting(2, "Frames per clip.")
+    batch: Channels = setting(16, "Clips per iteration.")
+    frames: Layers = setting(2, "Frames per clip.")
+    repeats: bool = setting(False, "Draw a clip's other frames with replacement, as VISAGE does.")
+    crop: Crop | None = setting(None, "Crop half of the clips with a moving window, as VISAGE does; `{}` turns it on.")
+    stills: float = setting(4 / 7, "Share of the clips that come from `data.stills`, if it is given.", ge=0, le=1)
+    rotation: float = setting(15.0, "Those turn by up to this many degrees.", ge=0, le=180)
     reach: Count = setting(20, "A clip's frames lie within this many of its reference frame.")
     short_sides: list[Side] = setting([360, 480], "Each clip's short side is one of these.", min_length=1)
     max_long_side: Side = setting(1333, "Frames shrink further if their long side would pass this.")
@@ -148,11 +162,18 @@ class SegmentationLoss(Settings):
 class BaseLoss(SegmentationLoss):
     isc: float = setting(3.0, "Weight of ISC, which pulls each query to its prompt.", ge=0)
     ic: float = setting(0.0, "Weight of IC, here against the identity.", ge=0)
+    contrast: float = setting(2.0, "Weight of VISAGE's contrastive loss.", ge=0)
+    cosine: float = setting(3.0, "Weight of VISAGE's cosine loss.", ge=0)
 
 
 class IncrementalLoss(BaseLoss):
     ic: float = setting(3.0, "Weight of IC, which keeps the bank's cosine matrix near its target.", ge=0)
-    distillation: float | None = setting(None, "Weight of distillation, for methods that have a teacher.", ge=0)
+    distillation: float | None = setting(
+        None, "Weight of class distillation; null is 200 for MiB, 10 for CoMFormer and 5 for CoMBO.", ge=0
+    )
+    importance: float = setting(3.0, "Weight of CoMBO's importance-based distillation of the queries.", ge=0)
+    mask_features: float = setting(0.0, "Weight of CoMBO's distillation of mask features outside new objects.", ge=0)
+    old_queries: float = setting(0.0, "Weight of CoMBO's distillation of queries that match pseudo-labels.", ge=0)
 
 
 class Schedule(Settings):
@@ -167,7 +188,7 @@ class Schedule(Settings):
 
 class Pretrain(Schedule):
     iterations: Natural = setting(0, "Iterations on generated shapes of every hue, which stand in for COCO.")
-    batch: Count = setting(8, "Clips per iteration.")
+    batch: Channels = setting(8, "Clips per iteration.")
     size: Side = setting(64, "Height and width of the generated frames.")
     seed: Natural = setting(0, "Seed of pretraining. Like COCO weights, it does not follow `seed`.")
 
@@ -192,10 +213,13 @@ class Recipe(Schedule):
 
 class Base(Recipe):
     iterations: Natural = setting(1500, "Iterations of step 0.")
+    checkpoint: Path | None = setting(None, "A trained step 0, class heads included, that takes the place of training.")
 
 
 class QueryInit(Settings):
-    method: Literal["pca", "mean", "random"] = setting("pca", "Where new queries start; `mean` is ECLIPSE.")
+    method: str = setting(
+        "pca", "Where new queries start: `pca`, `mean` (ECLIPSE), `random`, or a plugin's initialiser."
+    )
     select: Literal["top", "bottom", "random"] = setting("top", "Which principal components, by variance.")
     align: Literal["mean_norm", "spectrum", "mean_shift", "none"] = setting(
         "mean_norm", "How unit components are brought to the scale of the old queries."
@@ -205,6 +229,14 @@ class QueryInit(Settings):
     seed: Natural = setting(0, "Seed of random queries, random selection and fill-up directions.")
 
 
+class PseudoLabels(Settings):
+    threshold: float = setting(0.0, "The teacher's top probability must exceed this.", ge=0, le=1)
+    overlap: float | None = setting(
+        None, "A mask must keep more than this share of its area; null is 0.5 for CoMFormer and 0.8 for CoMBO.", ge=0
+    )
+    strict: bool | None = setting(None, "Count only pixels inside the mask as kept; null is on for CoMBO alone.")
+
+
 class Incremental(Recipe):
     iterations_per_class: Natural = setting(150, "A step's iterations, per new class.")
     loss: IncrementalLoss = setting({}, "Loss weights.")
@@ -212,7 +244,11 @@ class Incremental(Recipe):
         "base", "IC aims at the cosines of the first base queries (released), or at the identity."
     )
     init: QueryInit = setting({}, "The start of a new bank's queries.")
-    queries: Count | Literal["per_class"] = setting(10, "Queries in a new bank, or one per new class.", "pack")
+    pseudo_labels: PseudoLabels = setting({}, "Old objects as the teacher of CoMFormer and CoMBO finds them.")
+    distilled_stages: Literal["last", "all"] = setting("last", "Decoder stages that MiB and CoMFormer distil.")
+    unbiased_start: bool = setting(True, "MiB's new classes start with a share of no-object's probability.")
+    adapter_rank: Channels = setting(16, "Hidden width of CoMBO's adapters.")
+    queries: Channels | Literal["per_class"] = setting(10, "Queries in a new bank, or one per new class.", "pack")
     stages: Literal["first_last", "all"] = setting("first_last", "Decoder stages with a segmentation loss.", "pack")
     pool: Count | None = setting(
         None, "Cycle through this many fixed batches a step, and cache their features.", "pack"
@@ -230,8 +266,10 @@ class Inference(Settings):
 
 
 class Tracker(Settings):
-    alpha: float = setting(0.75, "Share of appearance in a per-frame tracker's similarity.", ge=0, le=1)
-    memory: Count = setting(5, "Frames that such a tracker remembers.")
+    alpha: float = setting(0.75, "Share of appearance in the similarity of a track and a query.", ge=0, le=1)
+    memory: Count = setting(5, "Frames that the tracker remembers.")
+    favours: Literal["oldest", "newest"] = setting("oldest", "Which of them weighs most; the release has `oldest`.")
+    mask_scores: bool = setting(True, "Multiply a track's score by the mean probability inside its masks.")
 
 
 class Cache(Settings):
@@ -243,12 +281,23 @@ class Config(Settings):
     """One sequence."""
 
     data: Data = setting({}, "The videos.", "base")
-    scenario: Annotated[str, Field(pattern=r"^[1-9]\d*(-[1-9]\d*)?$")] | list[list[str]] = setting(
+    scenario: Annotated[str, Field(pattern=r"^[1-9]\d*(-[1-9]\d*)?$")] | list[list[ClassName]] = setting(
         "20-4", "`BASE-NEW` numbers of classes, or a list of class names for each step.", "base"
     )
-    class_order: Natural | list[str] | None = setting(None, "Null for the order of ids, a seed, or names.", "base")
-    method: Literal["crisp", "eclipse", "ft"] = setting("crisp", "The continual method.", "base")
-    architecture: Literal["mask2former"] = setting("mask2former", "The network.", "pretrain")
+    class_order: Natural | list[ClassName] | None = setting(
+        None, "Null for the order of ids, a seed, or names.", "base"
+    )
+    method: str = setting(
+        "crisp", "`crisp`, `eclipse`, `ft`, `mib`, `comformer`, `combo`, `joint`, or a plugin's method.", "base"
+    )
+    architecture: Literal["mask2former", "visage", "minvis"] = setting(
+        "mask2former", "`mask2former` decodes whole clips; the others decode frames and link them by a tracker.", "base"
+    )
+    appearance_stages: list[Literal[2, 3, 4, 5]] = setting(
+        [3, 4, 5], "Backbone stages from which VISAGE pools appearance.", "base", min_length=1
+    )
+    plugins: list[Path] = setting([], "Python files that add losses, query initialisers or methods.", "pack")
+    custom: dict[str, dict[str, Any]] = setting({}, "The settings of what plugins add, by its name.", "trial")
     seed: Natural = setting(0, "Seed of the sequence, and of a sweep's sampler.", "base")
     precision: Literal["auto", "float32", "bfloat16", "float16", "float64"] = setting(
         "auto", "`auto` is mixed precision where the device has it, and float32 elsewhere.", "pretrain"
@@ -261,68 +310,6 @@ class Config(Settings):
     base: Base = setting({}, "Step 0.", "base")
     incremental: Incremental = setting({}, "Steps from 1 on.", "trial")
     inference: Inference = setting({}, "From queries to results.", "score")
-    tracker: Tracker = setting({}, "For per-frame architectures; `mask2former` does not read it.", "score")
+    tracker: Tracker = setting({}, "VISAGE's; MinVIS has its own fixed values.", "score")
     cache: Cache = setting({}, "Limits of the feature caches, which never change a result.", "run")
     checkpoint_seconds: float = setting(120.0, "Most training time that a crash can cost, inside a step.", "run", gt=0)
-
-
-S = TypeVar("S", bound=Settings)
-
-
-def declared(section: type[Settings], prefix: str = "", level: Level = "run") -> Iterator[tuple[str, Level, FieldInfo]]:
-    """Every setting under a section: its dotted key, its level and its field."""
-    for name, field in section.model_fields.items():
-        extra: Any = field.json_schema_extra or {}
-        key, own = prefix + (field.alias or name), extra.get("level", level)
-        kinds = (field.annotation, *get_args(field.annotation))
-        inner = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
-        if inner:
-            yield from declared(inner, key + ".", own)
-        else:
-            yield key, own, field
-
-
-def lookup(tree: Any, key: str) -> Any:
-    """The value at a dotted key of nested dicts; None under a section that is null."""
-    for name in key.split("."):
-        tree = tree.get(name) if isinstance(tree, dict) else None
-    return tree
-
-
-def merge(below: Any, above: Any) -> Any:
-    """Nested dicts merged key by key, with `above` winning. A key of `above` may be dotted."""
-    if not isinstance(above, Mapping):
-        return above
-    merged = dict(below) if isinstance(below, Mapping) else {}
-    for key, value in above.items():
-        name, dot, rest = str(key).partition(".")
-        merged[name] = merge(merged.get(name), {rest: value} if dot else value)
-    return merged
-
-
-def changed(settings: S, values: Mapping[str, Any]) -> S:
-    """A checked copy with the given dotted keys set."""
-    return checked(type(settings), merge(settings.model_dump(), values))
-
-
-def checked(section: type[S], tree: Any) -> S:
-    """Build settings from nested dicts, or raise one message about the first thing wrong."""
-    try:
-        return section.model_validate(tree)
-    except ValidationError as error:
-        raise InputError(_explain(error, [key for key, _, _ in declared(section)])) from None
-
-
-def _explain(error: ValidationError, keys: list[str]) -> str:
-    problems = error.errors()
-    places = [".".join(map(str, problem["loc"])) for problem in problems]
-    known = {".".join(key.split(".")[:depth]) for key in keys for depth in range(1, key.count(".") + 2)}
-    if problems[0]["type"] == "extra_forbidden":
-        return f"{places[0]} is not a setting.{suggest(places[0], known) or ' Remove it.'}"
-    # pydantic appends the branch of a union to the place, and reports each branch on its own.
-    key = max((name for name in known if f"{places[0]}.".startswith(f"{name}.")), key=len, default=places[0])
-    mine = [problem for problem, place in zip(problems, places, strict=True) if f"{place}.".startswith(f"{key}.")]
-    reasons = "; or ".join(dict.fromkeys(problem["msg"].removeprefix("Value error, ") for problem in mine))
-    received = problems[0]["input"]
-    value = "" if isinstance(received, dict) else f" is {received!r:.80}"
-    return f"{key or 'The spec'}{value}: {reasons}."

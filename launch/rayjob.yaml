@@ -8,7 +8,6 @@ spec:
   entrypoint: "@entrypoint"
   # In this mode only one shell reads the entrypoint, so its quoting holds.
   submissionMode: HTTPMode
-  runtimeEnvYAML: "@runtime_env"
   # A retry gets a new cluster, and the same command resumes the sweep there.
   backoffLimit: 3
   shutdownAfterJobFinishes: true

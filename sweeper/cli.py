@@ -5,8 +5,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from crisp.errors import InputError
+from crisp.errors import InputError, printable
 from sweeper import commands
+from sweeper.stopping import STOPPED
 
 _TARGETS = ("ray", "slurm", "kuberay")
 
@@ -28,6 +29,9 @@ def _parser() -> ArgumentParser:
     confirm, table, export, train = map(command, (commands.confirm, commands.table, commands.export, commands.train))
     predict, score, launch, fetch = map(command, (commands.predict, commands.score, commands.launch, commands.fetch))
     sync, dashboard = map(command, (commands.sync, commands.dashboard))
+    _init_options(command(commands.init))
+    _generate_options(command(commands.generate))
+    command(commands.schema)
 
     for own in (run, plan, train, launch, fetch):
         own.add_argument(
@@ -39,7 +43,7 @@ def _parser() -> ArgumentParser:
         own.add_argument(
             "--out", dest="folder", type=_path, required=True, metavar="DIR", help="the folder for all results"
         )
-    for own in (run, plan, train, launch, fetch, confirm, predict, sync, dashboard):
+    for own in (run, plan, train, launch, fetch, confirm, export, predict, sync, dashboard):
         own.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting")
     for own in (run, confirm, launch):
         own.add_argument("--address", metavar="A", help="a Ray cluster to join; with --on ray, its dashboard")
@@ -65,6 +69,8 @@ def _parser() -> ArgumentParser:
     table.add_argument("--pdf", type=_path, metavar="FILE", help="also save the metric's curves")
     export.add_argument("--to", type=_path, required=True, metavar="OUT", help="a new or empty folder")
     export.add_argument("--study", metavar="NAME", help="which study's best, if there are several")
+    export.add_argument("--spec", help="if DIR is a checkpoint file that was trained elsewhere: its model and classes")
+    export.add_argument("--detectron2", action="store_true", help="also write detectron2.yaml and model.pth")
     one = export.add_mutually_exclusive_group()
     one.add_argument("--trial", type=int, metavar="ID", help="this trial instead of the best")
     one.add_argument("--max-forgetting", type=float, metavar="POINTS", help="the best that forgets no more than this")
@@ -78,7 +84,35 @@ def _parser() -> ArgumentParser:
     )
     score.add_argument("annotations", type=_path, metavar="GT", help="the labelled YouTube-VIS file")
     score.add_argument("predictions", type=_path, metavar="PREDICTIONS", help="the results for its videos")
+    score.add_argument("--categories", type=_path, metavar="FILE", help="the classes, if GT has none")
     return parser
+
+
+def _init_options(init: ArgumentParser) -> None:
+    init.add_argument("file", type=_path, nargs="?", default=Path("spec.yaml"), help="the spec to write (%(default)s)")
+    source = init.add_mutually_exclusive_group()
+    source.add_argument("--train", type=_path, metavar="FILE", help="your annotations")
+    source.add_argument("--dataset", metavar="NAME", help="or a data set of detectron2's catalog")
+    init.add_argument("--frames", type=_path, metavar="DIR", help="where the annotations' frame names start from")
+    init.add_argument("--categories", type=_path, metavar="FILE", help="the classes, if the annotations have none")
+    init.add_argument("--extends", default="r50", metavar="SPEC", help="model and schedule (%(default)s)")
+    init.add_argument("--config-file", type=_path, metavar="FILE", help="a Mask2Former config to take the model from")
+    init.add_argument("--weights", type=_path, metavar="FILE", help="a checkpoint to start from")
+    init.add_argument("--plugin", type=_path, action="append", default=[], metavar="FILE", help="Python to run first")
+
+
+def _generate_options(generate: ArgumentParser) -> None:
+    generate.add_argument("kind", choices=("track", "swap"), help="with `swap`, objects exchange their curves")
+    generate.add_argument("--out", type=_path, required=True, metavar="DIR", help="gets KIND.json and KIND/")
+    generate.add_argument("--videos", type=int, default=500, help="(%(default)s)")
+    generate.add_argument("--length", type=int, default=36, help="frames of each (%(default)s)")
+    generate.add_argument("--sides", type=int, nargs="+", default=[600, 700, 800, 900], help="heights and widths")
+    generate.add_argument("--cutouts", type=_path, metavar="FILE", help="a COCO file; without it, coloured polygons")
+    generate.add_argument("--frames", type=_path, metavar="DIR", help="the images of that file")
+    generate.add_argument("--classes", nargs="+", default=[], metavar="NAME[=NEW]", help="which of its classes to draw")
+    generate.add_argument("--shapes", type=int, default=8, help="classes of polygons (%(default)s)")
+    generate.add_argument("--backgrounds", type=_path, metavar="DIR", help="pictures; without them, blotches")
+    generate.add_argument("--seed", type=int, default=0, help="(%(default)s)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -86,7 +120,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.action(arguments) or 0
     except InputError as error:
-        print(f"crisp-sweep: {error}", file=sys.stderr)
+        print(f"crisp-sweep: {printable(str(error))}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # As after `| head`.
         sys.stdout = None
@@ -95,5 +129,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"crisp-sweep: {error}. Once that is mended, the same command goes on.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Stopped. Run the same command to resume.", file=sys.stderr)
+        print(STOPPED, file=sys.stderr)
         return 130

@@ -42,6 +42,28 @@ def run(arguments: Namespace) -> int:
     return run(spec, _folder(arguments), arguments.address)
 
 
+def init(arguments: Namespace) -> None:
+    """write a commented starting spec for your own data"""
+    from sweeper.spec.starting import Sources, write_starting_spec
+
+    sources = Sources(**{name: getattr(arguments, name) for name in Sources.__annotations__})
+    print(write_starting_spec(arguments.file, sources))
+
+
+def generate(arguments: Namespace) -> None:
+    """write VISAGE's track or swap videos as a YouTube-VIS file with frames"""
+    from sweeper.generate import Films, generate
+
+    print(generate(Films(**{name: getattr(arguments, name) for name in Films.__annotations__}), arguments.out))
+
+
+def schema(_arguments: Namespace) -> None:
+    """print the JSON schema of a spec, for editors"""
+    from sweeper.spec.reference import json_schema
+
+    print(json_schema(), end="")
+
+
 def plan(arguments: Namespace) -> None:
     """check a spec without training, and show what a run would do"""
     spec = _spec(arguments)
@@ -109,10 +131,18 @@ def confirm(arguments: Namespace) -> int:
 
 def export(arguments: Namespace) -> None:
     """write the best trial's config, weights and metrics"""
-    from sweeper.results.export import Choice, export
+    from sweeper.results.export import Choice, export, export_checkpoint
+    from sweeper.results.export_folder import add_detectron2_files, read_export
     from sweeper.results.tables import say
 
-    say(export(arguments.folder, arguments.to, Choice(arguments.trial, arguments.study, arguments.max_forgetting)))
+    if arguments.folder.is_file() != bool(arguments.spec) or (arguments.set and not arguments.spec):
+        raise InputError("Give the folder of a sweep, or a checkpoint file with the --spec that describes its model.")
+    if arguments.spec:
+        say(export_checkpoint(arguments.folder, _spec(arguments).config, arguments.to))
+    else:
+        say(export(arguments.folder, arguments.to, Choice(arguments.trial, arguments.study, arguments.max_forgetting)))
+    if arguments.detectron2:
+        add_detectron2_files(arguments.to, *read_export(arguments.to))
 
 
 def train(arguments: Namespace) -> int:
@@ -141,7 +171,7 @@ def score(arguments: Namespace) -> None:
     from crisp.evaluation.results import score_results
     from sweeper.results.tables import points, print_table
 
-    scores = score_results(arguments.annotations, arguments.predictions)
+    scores = score_results(arguments.annotations, arguments.predictions, arguments.categories)
     if arguments.json:
         print(json.dumps(scores))
         return

@@ -7,8 +7,8 @@ from statistics import fmean, stdev
 
 from crisp.errors import InputError
 from crisp.levels import key
+from crisp.sections import changed
 from crisp.seeds import seed_of
-from crisp.settings import changed
 from sweeper.folder import Folder
 from sweeper.preparation import opened
 from sweeper.results.status import Status
@@ -81,11 +81,15 @@ def _candidates(record: Record, study: Study, top: int) -> list[Trial]:
     return [entry.trials[0], *leaders[:top]] if order else []
 
 
+def _varied(study: Study, vary: str) -> str:
+    """Where there is no step after the base, only a fresh base makes a rerun differ."""
+    return "bases" if vary == "steps" and len(study.task.steps) == 1 else vary
+
+
 def _rerun(study: Study, candidates: Sequence[Trial], vary: str, seed: int, record: Record) -> Study:
+    vary = _varied(study, vary)
     if vary == "orders" and not isinstance(study.config.scenario, str):
         raise InputError("--vary orders needs a scenario such as 20-4, not lists of classes. Vary steps or bases.")
-    if vary == "steps" and len(study.task.steps) == 1:
-        raise InputError("The scenario has no step after the base, so all reruns would be equal. Use --vary bases.")
     fresh = dict.fromkeys(FRESH[vary], seed_of("confirm", vary, seed) % 2**31)
     name, points = f"confirm {study.name}, {vary} {seed}", tuple(trial.params | fresh for trial in candidates)
     earlier = {trial.key for trial in record.studies[name].trials} if name in record.studies else set()
@@ -106,7 +110,7 @@ def _record_plan(
     ]
     task = studies[0].task
     videos = task.parts["test" if task.has_test else "valid"].digest
-    plan = {"vary": wanted.vary, "level": wanted.level, "videos": videos, "reruns": reruns}
+    plan = {"vary": _varied(studies[0], wanted.vary), "level": wanted.level, "videos": videos, "reruns": reruns}
     record.save_study(replace(record.studies[name], confirmation=plan))
 
 

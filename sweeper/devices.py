@@ -34,7 +34,7 @@ class Claim:
         """What each pack holds. Raises if no node could ever provide that."""
         gpus = float(any(node.gpus for node in nodes)) if resources.gpus == "auto" else resources.gpus
         shares = [n.cpus // max(1, int(n.gpus / gpus) if gpus else 1) for n in nodes if n.cpus and n.gpus >= gpus]
-        claim = cls(max(1, min([*shares, MOST_CPUS])) if resources.cpus == "auto" else resources.cpus, gpus)
+        claim = cls(max(1, min([*(shares or [1]), MOST_CPUS])) if resources.cpus == "auto" else resources.cpus, gpus)
         if not claim.slots(nodes):
             have = "; ".join(f"{node.cpus} CPUs and {node.gpus} GPUs" for node in dict.fromkeys(nodes))
             raise InputError(

@@ -14,10 +14,9 @@ from crisp.compute import Compute
 from crisp.data.clips import ClipSampler
 from crisp.evaluation.validation import Validation
 from crisp.levels import effective
-from crisp.methods import METHODS
 from crisp.model.network import Network
 from crisp.model.weights import starting_weights
-from crisp.settings import changed
+from crisp.sections import changed
 from crisp.tensors import Tensors
 from crisp.training.loop import Loop
 from crisp.training.pretraining import pretraining_loop
@@ -37,7 +36,7 @@ def show_estimate(study: Study, rounds: list[list[int]], claim: Claim) -> None:
         say("Searched keys prevent sharing, so the estimate below is a lower bound.")
     short = changed(config, {"base.iterations": _TIMED + 1, _LENGTH: _TIMED + 1, "incremental.pool": None})
     compute = Compute.choose(config.precision, None if claim.gpus else "cpu")
-    batches, once = [ClipSampler(task.train, step, config) for step in task.steps[:2]], 0.0
+    batches, once = [ClipSampler(task, step, config) for step in task.steps[:2]], 0.0
     if config.pretrain.iterations:
         once += config.pretrain.iterations * _pace(
             pretraining_loop(changed(short, {"pretrain.iterations": 4}), compute)
@@ -46,7 +45,7 @@ def show_estimate(study: Study, rounds: list[list[int]], claim: Claim) -> None:
     once += config.base.iterations * _pace(base)
     weights = {name: tensor.detach() for name, tensor in base.trainees[0].weights.items()}
     del base
-    network = Network.frozen(config.model, weights, compute)
+    network = Network.frozen(config, weights, compute)
     frames = [len(video.file_names) for video in task.valid.videos]
 
     def validation(trials: list[Tensors], bank: int) -> float:
@@ -69,7 +68,7 @@ def show_estimate(study: Study, rounds: list[list[int]], claim: Claim) -> None:
         longest = sum(max(lengths) if size > 1 else fmean(lengths) for size in packs)
         seconds += classes * ((paces[1] - each) * longest + each * fmean(lengths) * sum(packs))
         trials = [trainee.weights | trainee.result() for trainee in loops[max(packs)].trainees]
-        seconds += len(packs) * steps * validation(trials, int(METHODS[config.method].freezes))
+        seconds += len(packs) * steps * validation(trials, int(study.shares))
         disk += study.trials * steps * _bytes(loops[1].trainees[0].result())
         say(f"An iteration takes {paces[1]:.3g} s for one trial, and {each:.3g} s for each further one in its pack.")
     cuda = compute.device.type == "cuda"

@@ -4,15 +4,15 @@ import math
 
 from crisp.data.task import videos_of
 from crisp.errors import InputError
-from crisp.levels import key
-from crisp.training.setup import iterations_of
+from crisp.levels import effective, key
+from crisp.training.trainee import iterations_of
 from sweeper.devices import Claim, Node
 from sweeper.estimate import show_estimate
 from sweeper.results.tables import print_table, say
 from sweeper.search.rounds import Rounds
 from sweeper.search.sampling import rescoring_trials
 from sweeper.search.studies import Study, studies_of
-from sweeper.spec.models import Spec, Sweep
+from sweeper.spec.models import Spec
 
 
 def checked_studies(spec: Spec) -> list[Study]:
@@ -20,8 +20,8 @@ def checked_studies(spec: Spec) -> list[Study]:
         if not (earlier / "shared").is_dir():
             raise InputError(f"sweep.reuse names {earlier}, which holds no base. Give the --out of an earlier run.")
     studies = studies_of(spec)
-    for name in studies[0].levels:
-        if not any(study.levels[name] for study in studies):
+    for name in dict.fromkeys(name for study in studies for name in study.levels):
+        if not any(study.levels.get(name) for study in studies):
             say(f"search.{name} changes nothing with these settings, and is left out.")
     return studies
 
@@ -40,28 +40,28 @@ def plan(spec: Spec, measure: bool = False) -> None:
     say(f"{_count(len(studies), 'study', 'studies')}, whose baselines share {_count(len(bases), 'base')}.")
     for study in studies:
         say()
-        _show(study, spec.sweep, devices)
+        _show(study, devices)
         if measure:
-            show_estimate(study, rounds_of(study, spec.sweep, devices), Claim.of(spec.resources, here))
+            show_estimate(study, rounds_of(study, devices), Claim.of(spec.resources, here))
 
 
-def rounds_of(study: Study, sweep: Sweep, devices: int) -> list[list[int]]:
+def rounds_of(study: Study, devices: int) -> list[list[int]]:
     """The sizes of the packs in each round that trains, if no searched key keeps trials apart."""
-    rounds = Rounds.of(study, sweep, devices)
-    training = study.trials - rescoring_trials(study, sweep)
+    rounds = Rounds.of(study, devices)
+    training = study.trials - rescoring_trials(study)
     sizes = [min(rounds.size, training - first) for first in range(0, training, rounds.size)]
     return [list(map(len, rounds.cut(size))) for size in sizes]
 
 
-def _show(study: Study, sweep: Sweep, devices: int) -> None:
-    task, rounds, sizes = study.task, Rounds.of(study, sweep, devices), rounds_of(study, sweep, devices)
+def _show(study: Study, devices: int) -> None:
+    task, rounds, sizes = study.task, Rounds.of(study, devices), rounds_of(study, devices)
     videos = ", ".join(f"{len(own.videos)} {part}" for part, own in task.parts.items())
     at_most = "at most " if math.isfinite(study.space.size) and 1 < study.space.size < study.trials else ""
     say(f"Study {study.name}: {at_most}{_count(study.trials, 'trial')} of {study.config.method}. Videos: {videos}.")
     print_table(
         ["step", "iterations", "train videos", "valid videos", "classes"],
         [
-            [step.index, iterations_of(study.config, step)]
+            [step.index, iterations_of(effective(study.config), step)]
             + [len(videos_of(part, step)) for part in (task.train, task.valid)]
             + [", ".join(step.classes)]
             for step in task.steps
@@ -71,9 +71,9 @@ def _show(study: Study, sweep: Sweep, devices: int) -> None:
     usable = max(map(len, sizes)) if rounds.waits else len(packs)
     say(
         f"{_count(len(sizes), 'round')} in {_count(len(packs), 'pack')} of up to {_count(max(packs), 'trial')}; "
-        f"it can use {_count(usable, 'device')} at a time. Sampler {sweep.sampler}, pruner {rounds.pruner}."
+        f"it can use {_count(usable, 'device')} at a time. Sampler {study.sweep.sampler}, pruner {rounds.pruner}."
     )
-    if rescored := rescoring_trials(study, sweep):
+    if rescored := rescoring_trials(study):
         say(f"Its last {_count(rescored, 'trial')} only rescore the leaders.")
     if not study.shares:
         say(f"{study.config.method} trains the whole network, so its trials share only the base.")

@@ -12,7 +12,7 @@ from rich.progress import track
 
 from crisp.data.footage import read_footage, write_video
 from crisp.errors import InputError
-from crisp.evaluation.drawing import draw_tracks, drawn_size
+from crisp.evaluation.drawing import drawn_frames, drawn_size
 from crisp.evaluation.prediction import Predictor
 from crisp.files import replacing
 
@@ -37,9 +37,8 @@ def results_for(predictor: Predictor, source: Path, frames: Path | None, draw: P
         ):
             predictions = predictor(video)
             if draw:
-                images = (draw_tracks(video, frame, predictions) for frame in range(len(video.file_names)))
                 with replacing(draw if draw.suffix == ".mp4" else draw / f"{video.id}.mp4") as path:
-                    write_video(path, images, drawn_size(video), rate)
+                    write_video(path, drawn_frames(video, predictions), drawn_size(video), rate)
             for own in predictions:
                 if own.category in ids:
                     names = {"video_id": video.id, "category_id": ids[own.category], "category": own.category}

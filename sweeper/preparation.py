@@ -10,7 +10,7 @@ from crisp.data.annotations import as_document
 from crisp.data.videos import Videos
 from crisp.errors import InputError
 from crisp.files import copy, write_text
-from crisp.levels import key
+from crisp.levels import FILE_KEYS, key
 from crisp.settings import Config
 from sweeper.folder import Folder
 from sweeper.search.record import Record
@@ -24,7 +24,7 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any], folder: Path) ->
     keys = [name for name in before if name in now and before[name] != now[name]] + sorted(before.keys() ^ now.keys())
     if keys:
         name = keys[0]
-        hashed = name in ("data.train", "data.valid", "model.weights") or name.startswith("search.")
+        hashed = name in FILE_KEYS or name.startswith("search.")
         values = "" if hashed else f" from {json.dumps(before.get(name)):.80} to {json.dumps(now.get(name)):.80}"
         others = f" (and {', '.join(keys[1:8])})" if keys[1:] else ""
         raise InputError(
@@ -55,13 +55,20 @@ def _check_resumable(spec: Spec, studies: list[Study], record: Record, folder: F
 
 def _describe(spec: Spec, studies: list[Study], folder: Folder) -> None:
     write_text(folder.spec, to_yaml(spec))
-    # Studies that compare data settings have splits of their own.
+    # Studies with other data than the first have splits of their own.
     tasks = {study.task.valid.digest: study.task for study in studies if not study.config.data.valid}
     for digest, task in tasks.items():
-        place = folder.path / "splits" / (digest[:12] if any(name.startswith("data") for name in spec.compare) else "")
+        place = folder.path / "splits" / (digest[:12] if digest != _first_split(tasks, folder) else "")
         for part, videos in task.parts.items():
-            if part != "train" and not (place / f"{part}.json").exists():
+            if part in ("valid", "test") and not (place / f"{part}.json").exists():
                 _write_split(videos, place, part)
+
+
+def _first_split(digests: Iterable[str], folder: Folder) -> str:
+    """The digest of the validation videos whose splits lie at the top of the folder."""
+    if "split" not in (manifest := folder.read()):
+        folder.mark(manifest["state"], error=manifest["error"], split=next(iter(digests)))
+    return folder.read()["split"]
 
 
 def take_over(earlier: Iterable[Path], configs: list[Config], folder: Folder) -> None:

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 
+from crisp.downloads import weights_folder
 from sweeper.devices import Claim, Node
 from sweeper.execution import cluster
 from sweeper.folder import Folder, State
@@ -17,7 +18,7 @@ from sweeper.search.coordinator import Coordinator
 from sweeper.search.record import Record
 from sweeper.search.studies import Study
 from sweeper.spec.models import Spec
-from sweeper.stopping import Stop
+from sweeper.stopping import STOPPED, Stop
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Outcome:
         if self.error:
             print(f"crisp-sweep: {self.error}", file=sys.stderr)
         elif not self.finished:
-            print("Stopped. Run the same command to resume.", file=sys.stderr)
+            print(STOPPED, file=sys.stderr)
         return 1 if self.error else 0 if self.finished else self.stop.exit_status
 
 
@@ -50,8 +51,8 @@ def run(spec: Spec, folder: Folder, address: str | None = None) -> int:
         state: State = "failed" if outcome.error else "finished" if outcome.finished else "stopped"
         folder.mark(state, error=outcome.error)
     Status(folder).show()
-    for study in studies if state == "finished" and spec.search else ():
-        if (count := len(record.studies[study.name].trials)) < spec.sweep.trials:
+    for study in studies if state == "finished" else ():
+        if study.levels and (count := len(record.studies[study.name].trials)) < study.sweep.trials:
             say(f"The study {study.name} has used up its points, after {count} trials.")
     return outcome.exit_status()
 
@@ -61,7 +62,7 @@ def execute(
 ) -> Outcome:
     """Train whatever the studies still lack, in a folder that the caller holds."""
     tracker = Tracker(spec.wandb, folder, record)
-    coordinator = Coordinator(studies, spec.sweep, record, folder, tracker.publish)
+    coordinator = Coordinator(studies, record, folder, tracker.publish)
     folder.mark("running")
     with stop.listening():
         try:
@@ -76,17 +77,18 @@ def execute(
 def _drive(
     coordinator: Coordinator, spec: Spec, studies: list[Study], folder: Folder, address: str | None, stop: Stop
 ) -> None:
-    with cluster.connected(address, Node.local()), stop.listening():  # Ray installs a SIGTERM handler of its own.
+    with cluster.connected(address, Node.local()):
+        stop.take_signals()  # Ray installs a SIGTERM handler of its own.
         from sweeper.execution.checks import Expectations, check_nodes
         from sweeper.execution.tuning import run_packs
         from sweeper.execution.worker import Order
 
         claim, expected = Claim.of(spec.resources, cluster.nodes()), None
         if address:
-            paths = {path for study in studies for path in (*study.inputs, *study.weights)}
+            paths = {path for study in studies for path in (*study.inputs, *study.files)}
             expected = Expectations(source(), [folder.spec, *sorted(paths)])
             check_nodes(expected)
         with Display(
             lambda: coordinator.counts, lambda: {job: len(job.live) for job in coordinator.running}
         ) as display:
-            run_packs(coordinator, Order(folder.path, claim, expected), display, stop)
+            run_packs(coordinator, Order(folder.path, claim, expected, weights_folder()), display, stop)

@@ -9,12 +9,13 @@ from typing import Any
 
 from crisp.compute import Compute
 from crisp.evaluation.metrics import Record
-from crisp.files import FORMAT, write_text
+from crisp.files import FORMAT, file_digest, write_text
 from crisp.layout import checkpoint_file
 from crisp.levels import effective, model_facts, resolve
 from crisp.preflight import check_config, check_text_encoder
+from crisp.sections import changed
 from crisp.seeds import digest
-from crisp.settings import Config, changed
+from crisp.settings import Config
 from crisp.tensors import tensors_digest
 from crisp.training.events import Diverged, Progress
 from crisp.training.further import further_task, teach
@@ -26,7 +27,7 @@ from sweeper.results.export_folder import read_export, write_export
 from sweeper.results.progress import Display
 from sweeper.results.tables import points, print_table
 from sweeper.spec.reading import to_yaml
-from sweeper.stopping import Stop
+from sweeper.stopping import STOPPED, Stop
 
 
 def train(config: Config, reuse: list[Path], out: Path, as_json: bool = False, device: str | None = None) -> int:
@@ -57,14 +58,16 @@ def train_further(config: Config, export: Path, out: Path, as_json: bool = False
     """Teach an export the new classes of the config's data. `out` becomes an export too."""
     folder, (model, theirs) = Folder(out, "step"), read_export(export)
     folder.check_usable()
-    config = changed(config, {"model": theirs.model.model_dump(), "method": theirs.method})
+    own = {name: getattr(theirs, name) for name in ("model", "architecture", "appearance_stages")}
+    config = config.model_copy(update=own | {"method": "ft" if theirs.method == "joint" else theirs.method})
     task = further_task(model, config)
     config = changed(config, {"scenario": [list(step.classes) for step in task.steps], "class_order": None})
     check_text_encoder(config)
     identity = config.model_dump(
-        mode="json", include={"seed", "precision", "points", "clips", "incremental", "text_encoder"}
+        mode="json", include={"seed", "precision", "points", "clips", "incremental", "text_encoder", "custom"}
     )
     identity |= {
+        "plugins": list(map(file_digest, config.plugins)),
         "data.train": task.train.digest,
         "data.valid": task.valid.digest,
         "model.weights": tensors_digest(model.weights),
@@ -103,7 +106,7 @@ def _follow(
                     display.refresh()
                     if stop():
                         folder.mark("stopped")
-                        print("Stopped. Run the same command to resume.", file=sys.stderr)
+                        print(STOPPED, file=sys.stderr)
                         return stop.exit_status
         except Diverged as diverged:
             error = f"training diverged at {diverged}. Lower the learning rate or the loss weights."

@@ -15,6 +15,24 @@ with suppress(ImportError):  # The GPU tests also run where hypothesis is not in
     settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Each of several workers keeps to a core of its own, where threads would only get in each other's way."""
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that need the same costly fixture go to the same worker."""
+    for item in items:
+        costly = [name for name in ("confirmed", "swept", "unbroken", "reference") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(costly[0] if costly else item.module.__name__))
+    # The longest test goes first, so that no worker is left alone with it at the end.
+    items.sort(key=lambda item: "the_demo" not in item.name)
+
+
 def unavailable(reason):
     """A user's clone may lack what a test needs. CI may not."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
@@ -56,7 +74,9 @@ def learned(tmp_path_factory):
     """A folder whose `shared` holds a base that has really learned, for `micro(LEARNING)`."""
     from tests.helpers import LEARNING, micro, run_pack
 
-    root = tmp_path_factory.mktemp("learned")
+    # Workers share the folder, as packs do, so only the first one trains.
+    root = tmp_path_factory.getbasetemp()
+    root = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "learned"
     (trial,) = run_pack([micro(LEARNING)], root)
     assert all(record["map_new"] > 10 for record in trial.records)
     return root

@@ -1,6 +1,7 @@
 """A model and data small enough to train a whole sequence in a fraction of a second."""
 
 import json
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -10,10 +11,12 @@ import torch
 from crisp.data.annotations import as_document
 from crisp.data.generated import generated_videos
 from crisp.layout import bank_file
-from crisp.settings import Config, Generate, checked, merge
+from crisp.sections import checked, merge
+from crisp.settings import Config, Generate
 from crisp.tensors import load_tensors
 from crisp.training.events import StepDone
 from crisp.training.pack import Member, Pack
+from sweeper.cli import main
 from sweeper.folder import Folder
 from sweeper.results.status import Status
 
@@ -76,7 +79,7 @@ def spec_file(path, *layers):
 
 def run_pack(configs, root, name="pack"):
     """For each trial its folder, records, error, and the tensors of each step from 1 on."""
-    members = [Member(number, config, root / f"{name}-{number}") for number, config in enumerate(configs)]
+    members = [Member(number, config, root / f"{name}-{os.getpid()}-{number}") for number, config in enumerate(configs)]
     steps = [event for event in Pack(members, root, "cpu").run() if isinstance(event, StepDone)]
     return [outcome(member, steps) for member in members]
 
@@ -114,6 +117,11 @@ def crisp_sweep(*arguments, status=0, **options):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def succeeds(*arguments):
+    """The command line in this process."""
+    assert main(list(map(str, arguments))) == 0
 
 
 def status_of(folder):

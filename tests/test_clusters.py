@@ -50,6 +50,7 @@ def cluster(sandbox):
         sandbox.end()
 
 
+@pytest.mark.slow
 def test_a_sweep_through_the_jobs_api_outlives_a_node_and_takes_on_a_new_one(cluster, tmp_path):
     from sweeper.cli import main
 
@@ -87,6 +88,7 @@ def test_a_sweep_through_the_jobs_api_outlives_a_node_and_takes_on_a_new_one(clu
     assert_no_secret(cluster.environment["RAY_AUTH_TOKEN"], out)
 
 
+@pytest.mark.slow
 def test_nodes_that_cannot_do_the_work_are_named_before_any_training(cluster, tmp_path):
     _, data = write_videos(tmp_path / "data")
     hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', tmp_path / "data"]
@@ -147,6 +149,7 @@ def slurm(sandbox):
         sandbox.end()
 
 
+@pytest.mark.slow
 def test_two_batch_jobs_share_a_node_and_one_requeues_at_its_time_limit(slurm, tmp_path):
     block = {"partition": "short", "time": "30", "gpus": 0, "cpus": 1, "options": ["--comment='two words'"]}
     block["setup"] = ["echo set up with $SLURM_CPUS_PER_TASK core"]

@@ -46,18 +46,21 @@ def assert_agree(one, other):
     torch.testing.assert_close(one.banks, other.banks, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("own", [{}, UNLIKE, PLAIN], ids=["crisp", "unlike", "ten equal queries"])
-def test_alone_in_a_pack_elsewhere_in_it_and_beside_trials_that_end(own, tmp_path):
-    trial, others = (
-        micro(EXACT, own),
-        [micro(EXACT, other, {"incremental.loss.bce": 4}) for other in (UNLIKE, PLAIN, {})],
-    )
+@pytest.mark.parametrize(
+    ("own", "common"),
+    [({}, {}), (UNLIKE, {}), (PLAIN, {}), ({}, {"architecture": "visage"})],
+    ids=["crisp", "unlike", "ten equal queries", "visage"],
+)
+def test_alone_in_a_pack_elsewhere_in_it_and_beside_trials_that_end(own, common, tmp_path):
+    exact = EXACT | common
+    trial = micro(exact, own)
+    others = [micro(exact, other, {"incremental.loss.bce": 4}) for other in (UNLIKE, PLAIN, {})]
     (alone,) = run_pack([trial], tmp_path, "alone")
     assert_agree(alone, run_pack([trial, *others], tmp_path, "first")[0])
     assert_agree(alone, run_pack([*others, trial], tmp_path, "last")[-1])
-    absurd, beside, short = run_pack([micro(EXACT, ABSURD), trial, micro(EXACT, SHORT)], tmp_path, "rough")
+    absurd, beside, short = run_pack([micro(exact, ABSURD), trial, micro(exact, SHORT)], tmp_path, "rough")
     assert_agree(alone, beside)
-    assert_agree(short, run_pack([micro(EXACT, SHORT)], tmp_path, "short")[0])
+    assert_agree(short, run_pack([micro(exact, SHORT)], tmp_path, "short")[0])
     assert absurd.error.startswith("step 1, iteration ")
     assert len(absurd.records) == 1
 
@@ -82,10 +85,10 @@ def test_absurd_settings_cost_only_their_own_trials(precision, tmp_path):
 def first_loops(config, trials=1):
     """The loop of step 0, and one of step 1 on its first weights."""
     config, compute, task = effective(config), Compute.choose(config.precision, "cpu"), load_task(config)
-    samplers = [ClipSampler(task.train, step, config) for step in task.steps]
+    samplers = [ClipSampler(task, step, config) for step in task.steps]
     base = step_loop([(config, starting_weights(config.model, 0))], samplers[0], task.steps[0], compute)
     weights = {name: tensor.detach().clone() for name, tensor in base.trainees[0].weights.items()}
-    frozen = Network.frozen(config.model, weights, compute)
+    frozen = Network.frozen(config, weights, compute)
     return base, step_loop([(config, weights)] * trials, samplers[1], task.steps[1], compute, frozen), weights
 
 
@@ -157,10 +160,10 @@ def test_the_cache_changes_no_result_and_helps_when_the_pool_exceeds_it(monkeypa
     assert identical(results[1:], [results[0]] * 2)
 
 
-@pytest.mark.parametrize("method", ["crisp", "ft"])
-def test_a_pack_stopped_anywhere_resumes_to_the_same_numbers(method, tmp_path, monkeypatch):
-    shared = {"method": method, "pretrain": {"iterations": 2, "batch": 2, "size": 32}}
-    configs = [micro(shared, own) for own in ([{}, SHORT, ABSURD] if method == "crisp" else [{}])]
+@pytest.mark.parametrize("system", [{}, {"method": "ft"}, {"method": "combo"}, {"architecture": "visage"}], ids=str)
+def test_a_pack_stopped_anywhere_resumes_to_the_same_numbers(system, tmp_path, monkeypatch):
+    shared = {**system, "pretrain": {"iterations": 2, "batch": 2, "size": 32}}
+    configs = [micro(shared, own) for own in ([{}, SHORT, ABSURD] if "method" not in system else [{}])]
     unbroken = run_pack(configs, tmp_path / "unbroken")
     members = [Member(number, config, tmp_path / str(number)) for number, config in enumerate(configs)]
     saved = []

@@ -40,9 +40,10 @@ def test_confirming_again_trains_nothing_and_it_launches_like_a_sweep(confirmed,
     assert json.loads(capsys.readouterr().out) == status_of(confirmed)["confirmation"]
     assert status_of(out) == status_of(confirmed)
     assert main(["confirm", str(out), "--seeds", "7", "--on", "ray", "--dry-run"]) == 0
-    assert shlex.split(capsys.readouterr().out)[1:6] == ["crisp-sweep", "confirm", str(out), "--top=3", "--seeds=7"]
+    assert shlex.split(capsys.readouterr().out)[2:7] == ["crisp-sweep", "confirm", str(out), "--top=3", "--seeds=7"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vary", ["bases", "orders"])
 def test_fresh_bases_and_orders_keep_the_splits_and_no_test_split_is_said(vary, tmp_path):
     settings = {"data.split.test": 0, "search": {"incremental.lr": [1e-2]}, "wandb.mode": "disabled"}
@@ -75,7 +76,7 @@ def claims_a_gain(records):
 
 
 def test_a_search_over_nothing_but_the_random_start_claims_a_gain_no_more_often_than_its_level(learned, tmp_path):
-    """Trains every pair of 16 starts and 8 seeds once, and then draws a thousand searches and confirmations from those."""
+    """Trains every pair of 16 starts and 8 seeds once, and draws 1,000 searches and confirmations from those."""
     settings = {
         "scenario": [["red_triangle", "cyan_square"], ["lime_pentagon"]],
         "incremental.iterations_per_class": 15,

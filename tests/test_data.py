@@ -60,6 +60,7 @@ def test_polygons_are_merged():
         {"size": [4, 4], "counts": "`"},
         {"size": [4, 4], "counts": [-1, 17]},
         {"size": [4, 4]},
+        {"size": [4, 4], "counts": []},
         [[0, 0, 1e12, 0, 3, 3]],
         [1, 2, 3, 4, 5, 6],
         "mask",
@@ -120,7 +121,7 @@ def test_each_class_gives_its_share():
 def test_masks_follow_their_frames_through_augmentation():
     config = micro({"clips": {"batch": 6, "short_sides": [40, 90]}})
     task = load_task(config)
-    batches = list(map(ClipSampler(task.train, task.steps[0], config), range(5)))
+    batches = list(map(ClipSampler(task, task.steps[0], config), range(5)))
     assert {clip.shape[1] for batch in batches for clip in batch.frames} == {40, 90}
     for batch in batches:
         for (clip, _, label), tube in zip(batch.index.T.tolist(), batch.masks, strict=True):
@@ -129,7 +130,7 @@ def test_masks_follow_their_frames_through_augmentation():
             assert inside.sum() == tube.sum() > 0
             red, green, _ = frames[inside].float().median(0).values
             assert (red - green if label == 0 else green - red) > 120  # The first classes are red and cyan.
-    again = ClipSampler(task.train, task.steps[0], config)(3)
+    again = ClipSampler(task, task.steps[0], config)(3)
     assert torch.equal(again.masks, batches[3].masks)
 
 
@@ -141,12 +142,12 @@ def test_crowds_are_no_targets_and_the_released_habits_give_no_object(tmp_path):
     for others, expected in (("drop", {0}), ("no_object", {0, NO_OBJECT})):
         config = micro({"data": data, "clips": {"batch": 30, "other_objects": others}})
         task = load_task(config)
-        batch = ClipSampler(task.train, task.steps[0], config)(0)
+        batch = ClipSampler(task, task.steps[0], config)(0)
         assert set(batch.index[2].tolist()) == expected
         assert not batch.masks[batch.index[2] == NO_OBJECT].any()
 
 
-@pytest.mark.parametrize("method", ["crisp", "ft"])
+@pytest.mark.parametrize("method", ["crisp", "ft", "combo"])
 def test_no_label_of_another_steps_classes_reaches_training(method, tmp_path):
     document, data = write_videos(tmp_path)
     data["valid"] = data["train"]
@@ -172,7 +173,7 @@ def test_no_label_of_another_steps_classes_reaches_training(method, tmp_path):
     def batch(tracks):
         (tmp_path / f"{len(tracks)}.json").write_text(json.dumps(document | {"annotations": tracks}))
         config = micro({"data": data | {"train": tmp_path / f"{len(tracks)}.json"}, "clips.batch": 20})
-        return ClipSampler(load_task(config).train, load_task(config).steps[2], config)(0)
+        return ClipSampler(load_task(config), load_task(config).steps[2], config)(0)
 
     full, bare = batch(document["annotations"]), batch([t for t in document["annotations"] if t["category_id"] == 4])
     assert full.labels == bare.labels
@@ -203,5 +204,5 @@ def test_clips_without_any_object_train(tmp_path):
         track["segmentations"][1:] = [None] * 29
     (tmp_path / "train.json").write_text(json.dumps(document))
     config = micro({"data": data})
-    assert not len(ClipSampler(load_task(config).train, load_task(config).steps[1], config)(0).masks)
+    assert not len(ClipSampler(load_task(config), load_task(config).steps[1], config)(0).masks)
     assert run_pack([config], tmp_path)[0].error is None

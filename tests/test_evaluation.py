@@ -18,9 +18,10 @@ from crisp.data.masks import encode
 from crisp.data.task import load_task
 from crisp.evaluation.inference import windows
 from crisp.evaluation.metrics import step_record
+from crisp.evaluation.observation import tables_of
 from crisp.evaluation.ranking import final_logits, rank
 from crisp.evaluation.results import score_results
-from crisp.evaluation.validation import Validation, tables_of
+from crisp.evaluation.validation import Validation
 from crisp.layout import bank_file, shared_file
 from crisp.levels import key
 from crisp.model.banks import QuerySets, Stacked
@@ -111,7 +112,7 @@ def final_model(learned):
 @torch.no_grad()
 def test_stored_tables_score_as_plain_inference_of_the_final_model_does(learned, tmp_path):
     config, trial, weights = final_model(learned)
-    task, network, heads = load_task(config), Network.holding(config.model, weights), Stacked([weights])
+    task, network, heads = load_task(config), Network.holding(config, weights), Stacked([weights])
     results = []
     for video in task.valid.videos:
         features = network.encode([load_frames(video, range(4), (48, 48))], (64, 64), CPU)
@@ -147,7 +148,7 @@ def test_objects_keep_their_identity_across_windows_even_if_their_queries_change
 
     def overlaps(window, shuffle=False):
         config = micro(*long, {"inference.window": window})
-        task, network = load_task(config), Network.frozen(config.model, weights, CPU)
+        task, network = load_task(config), Network.frozen(config, weights, CPU)
         rng = torch.Generator().manual_seed(0)
 
         def shuffled(_module, _inputs, decoded):

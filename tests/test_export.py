@@ -11,19 +11,15 @@ import pytest
 from pycocotools import mask as coco
 
 from crisp.data.annotations import read_annotations
+from crisp.data.folders import with_frames
 from crisp.data.footage import FRAMES_PER_SECOND, write_video
-from crisp.data.task import load_task, with_frames
+from crisp.data.task import load_task
 from crisp.evaluation.results import score_results
 from sweeper import api
-from sweeper.cli import main
 from sweeper.spec.reading import read_spec
-from tests.helpers import LEARNING, identical, spec_file, status_of, write_videos
+from tests.helpers import LEARNING, identical, spec_file, status_of, succeeds, write_videos
 
 STUDY = "incremental.prompts=true"
-
-
-def succeeds(*arguments):
-    assert main(list(map(str, arguments))) == 0
 
 
 @pytest.fixture(scope="module")
@@ -169,6 +165,7 @@ def test_an_export_learns_further_classes_without_the_old_data(method, learned, 
     assert "no class that the model lacks" in refused(*further, tmp_path / "taught", "--out", tmp_path / "more")
 
 
+@pytest.mark.slow
 def test_the_python_interface_runs_a_sweep(tmp_path):
     spec = spec_file(tmp_path / "spec.yaml", {"search": {"incremental.lr": [1e-2]}, "wandb.mode": "disabled"})
     code = "import sys; from sweeper import api; print(api.run(*sys.argv[1:], ['seed=1']).shape[0])"

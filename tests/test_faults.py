@@ -73,6 +73,7 @@ def latest_checkpoint(out):
     return 0
 
 
+@pytest.mark.slow
 def test_sigkill_at_twenty_random_moments(unbroken, family, tmp_path):
     out, rng, known, steps, driver = tmp_path / "out", random.Random(0), set(), [], None
     command = [*COMMAND, "run", unbroken.spec, "--out", out]
@@ -85,7 +86,7 @@ def test_sigkill_at_twenty_random_moments(unbroken, family, tmp_path):
         family.alive()
         if moment % 3 == 1:
             driver.kill()
-            until(lambda: not family.alive())
+            driver.wait()
             assert status_of(out)["state"] == "stopped"
             driver = None
         else:
@@ -118,6 +119,7 @@ def test_signals_a_time_budget_cut_files_and_a_move(unbroken, family, tmp_path, 
     assert results(moved) == unbroken.results
 
 
+@pytest.mark.slow
 def test_a_full_disk(unbroken, sandbox, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
@@ -135,6 +137,7 @@ def test_a_full_disk(unbroken, sandbox, tmp_path):
     assert results(tmp_path / "out") == unbroken.results
 
 
+@pytest.mark.slow
 def test_a_bug_in_every_trial_stops_the_sweep_and_mixed_sources_are_named(family, tmp_path):
     out = tmp_path / "out"
     command = [*COMMAND, "run", spec_file(tmp_path / "spec.yaml", QUICK), "--out", out, "--set"]

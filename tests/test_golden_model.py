@@ -22,7 +22,8 @@ from crisp.model.positions import clip_code, image_code
 from crisp.model.query_init import _aligned, new_queries, principal_components
 from crisp.model.text import prompt_encoder
 from crisp.model.weights import read_checkpoint
-from crisp.settings import Config, Inference, Model, QueryInit, TextEncoder, changed
+from crisp.sections import changed
+from crisp.settings import Config, Inference, Model, QueryInit, TextEncoder
 from crisp.training import learner as learner_module
 from crisp.training import losses
 from crisp.training.draws import Draws
@@ -98,9 +99,9 @@ def record_calls(module, seen, name):
 @pytest.mark.parametrize("fast", [True, False], ids=["frozen", "trainable"])
 def test_encoder(gold, fast):
     if fast:
-        network = Network.frozen(gold.config.model, gold.plain, CPU)
+        network = Network.frozen(gold.config, gold.plain, CPU)
     else:
-        network = Network.holding(gold.config.model, {n: torch.nn.Parameter(t) for n, t in gold.plain.items()})
+        network = Network.holding(gold.config, {n: torch.nn.Parameter(t) for n, t in gold.plain.items()})
     seen = {}
     for name, module in network.backbone.named_children():
         record_calls(module, seen, name)
@@ -134,7 +135,7 @@ def other_trial(weights, trained):
 @torch.no_grad()
 def test_inference(gold, banked):
     weights, case = (gold.banked, gold.crisp) if banked else (gold.plain, gold.case)
-    network = Network.frozen(gold.config.model, weights, CPU)
+    network = Network.frozen(gold.config, weights, CPU)
     features, geometry = encode(gold, network)
     heads = Stacked([other_trial(weights, set(weights) - set(network.state_dict())), weights])
     sets = [QuerySets(heads, bank) for bank in banks.banks_in(weights)]
@@ -156,7 +157,8 @@ def test_inference(gold, banked):
         close(final_logits(raw, gold.steps, settings("deltas_alt"))[-1], case["infer.class_logits_alt"])
 
     (whole,) = windows(features.masks.shape[1], Inference().window)
-    final = [Follower(network, own, CPU).advance(features, whole) for own in sets]
+    seen = [Follower(network, own, CPU).advance(features, whole) for own in sets]
+    final = [(own["states"][0], own["embeddings"][0]) for own in seen]
     logits = final_logits([heads.class_logits(normed)[1] for normed, _ in final], gold.steps, settings("deltas"))
     scores, labels, queries = rank(logits, gold.sizes["top_k"])
     close(scores, case["infer.scores"])
@@ -229,10 +231,9 @@ def golden_gradients(case):
 
 @pytest.mark.parametrize("clips", [None, 1], ids=["whole batch", "accumulated"])
 def test_training_the_whole_network(gold, clips, monkeypatch):
-    trainee = Trainee({}, gold.plain, gold.config.base, 1, CPU)
-    learner = METHODS["ft"].learner(
-        Network.holding(gold.config.model, trainee.weights), gold.config, gold.steps[0], CPU
-    )
+    trainee = Trainee(gold.config, gold.steps[0], {}, gold.plain, CPU, Network.skeleton(gold.config.model).constants)
+    network = Network.holding(gold.config, trainee.weights)
+    learner = METHODS["ft"].learner(gold.config, gold.steps[0], network, False, gold.plain, None, CPU)
     train_once(gold, gold.case, learner, [trainee], 0, clips, monkeypatch)
     assert golden_gradients(gold.case)
     for name, gradient in golden_gradients(gold.case).items():
@@ -249,11 +250,11 @@ def test_training_a_bank(gold, row, clips, monkeypatch):
     gradients = golden_gradients(case)
     gradients[context] = gradients.pop("prompts")
     assert trained == set(gradients)
-    cosine = changed(gold.config.incremental, {"isc_similarity": "cosine", "prompt_entry": "after", "loss.bce": 1})
-    unlike = changed(gold.config.incremental, {"prompt_match": "layer", "ic_target": "identity"})
-    trials = [(other_trial(weights, trained), unlike), (weights, cosine), (weights, gold.config.incremental)][2 - row :]
-    trainees = [Trainee(own, {name: own[name] for name in trained}, recipe, 1, CPU) for own, recipe in trials]
-    learner = method.learner(Network.frozen(gold.config.model, weights, CPU), gold.config, step, CPU)
+    cosine = changed(gold.config, {"incremental": {"isc_similarity": "cosine", "prompt_entry": "after", "loss.bce": 1}})
+    unlike = changed(gold.config, {"incremental": {"prompt_match": "layer", "ic_target": "identity"}})
+    trials = [(other_trial(weights, trained), unlike), (weights, cosine), (weights, gold.config)][2 - row :]
+    trainees = [Trainee(config, step, own, {name: own[name] for name in trained}, CPU, ()) for own, config in trials]
+    learner = method.learner(gold.config, step, Network.frozen(gold.config, weights, CPU), True, weights, None, CPU)
     result, call = train_once(gold, case, learner, trainees, row, clips, monkeypatch)
     close(result["isc"][0, row], case["train.loss_isc"])
     close(result["ic"][:, row], case["train.loss_ic"])

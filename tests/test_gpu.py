@@ -12,7 +12,8 @@ from crisp.evaluation.inference import Follower, windows
 from crisp.evaluation.upsampling import Geometry, full_logits
 from crisp.model.banks import QuerySets, Stacked
 from crisp.model.weights import starting_weights
-from crisp.settings import Config, changed
+from crisp.sections import changed
+from crisp.settings import Config
 from crisp.training.draws import Draws, draw
 
 needs_cuda = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
@@ -62,16 +63,16 @@ def test_gradients_and_masks_equal_the_cpus(device):
             follower = Follower(loop.learner.network, QuerySets(Stacked([loop.trainees[0].weights]), 1), compute)
             for window in windows(3, 2):
                 features = loop.learner.network.encode(batch.frames[:1], SIZE, compute)
-                states, embeddings = follower.advance(features, window)
+                seen = follower.advance(features, window)
             masks = torch.cat(
                 [
                     some
                     for _, some in full_logits(
-                        embeddings[0], features.masks[0, 0], Geometry((60, 90), SIZE, (100, 150))
+                        seen["embeddings"][0, 0], features.masks[0, 0], Geometry((60, 90), SIZE, (100, 150))
                     )
                 ]
             )
-        results.append([own, states, masks])
+        results.append([own, seen["states"], masks])
     torch.testing.assert_close(*results, atol=1e-6, rtol=1e-6, check_device=False)
 
 

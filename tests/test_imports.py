@@ -23,6 +23,7 @@ def importers(package):
 
 def test_each_library_has_its_room():
     assert importers("ray") == {"sweeper/execution"}
+    assert importers("detectron2") == {"crisp/detectron"}
     assert importers("wandb") == {"sweeper/results"}
     assert all(folder.startswith("sweeper") for package in ("optuna", "sweeper") for folder in importers(package))
 

@@ -1,6 +1,5 @@
 """What `launch` would submit, and `fetch`."""
 
-import json
 import os
 import shlex
 import subprocess
@@ -33,12 +32,22 @@ def dry_run(tmp_path, capsys, monkeypatch):
 
 
 def command_for(out):
-    return ["crisp-sweep", "run", f"{out}/spec.yaml", "--out", str(out), "--address", "auto"]
+    return [
+        "env",
+        f"CRISP_WEIGHTS={out}/weights",
+        "crisp-sweep",
+        "run",
+        f"{out}/spec.yaml",
+        "--out",
+        str(out),
+        "--address",
+        "auto",
+    ]
 
 
 def test_ray(dry_run, tmp_path):
     out = tmp_path / AWKWARD
-    assert shlex.split(dry_run("ray")) == [f"CRISP_WEIGHTS={out}/weights", *command_for(out)]
+    assert shlex.split(dry_run("ray")) == command_for(out)
 
 
 def test_slurm(dry_run):
@@ -70,7 +79,6 @@ def test_kuberay(dry_run, tmp_path):
     spec, cluster, out = job["spec"], job["spec"]["rayClusterSpec"], tmp_path / AWKWARD
     assert (job["apiVersion"], job["kind"], cluster["authOptions"]) == ("ray.io/v1", "RayJob", {"mode": "token"})
     assert shlex.split(spec["entrypoint"]) == command_for(out)
-    assert json.loads(spec["runtimeEnvYAML"]) == {"env_vars": {"CRISP_WEIGHTS": f"{out}/weights"}}
     (workers,) = cluster["workerGroupSpecs"]
     assert workers["replicas"] == 3
     assert workers["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"

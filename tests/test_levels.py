@@ -10,7 +10,7 @@ from crisp.data.task import load_task
 from crisp.layout import shared_file, table_file
 from crisp.levels import LEVEL_OF, key, keys
 from crisp.model.weights import starting_weights
-from crisp.settings import LEVELS
+from crisp.sections import LEVELS
 from crisp.tensors import load_tensors, tensors_digest
 from tests.helpers import LEARNING, micro, run_pack, write_videos
 
@@ -102,28 +102,65 @@ OTHER = {
     "incremental.pool": 2,
     "incremental.seed": 1,
     "inference.window": 2,
+    "architecture": "minvis",
+    "appearance_stages": [2, 4],
+    **{f"{section}.loss.{name}": 1 for section in ("base", "incremental") for name in ("contrast", "cosine")},
+    "model.backbone.kind": "swin",
+    "model.backbone.window": 3,
+    "model.backbone.name": "test_byobnet",
+    "model.backbone.options": {"act_layer": "gelu"},
+    "clips.repeats": True,
+    "clips.crop.short_sides": [64],
+    "clips.crop.least": 16,
+    "clips.crop.most": 44,
+    **{f"incremental.loss.{name}": 1 for name in ("distillation", "importance", "mask_features", "old_queries")},
+    "incremental.pseudo_labels.threshold": 1,
+    "incremental.pseudo_labels.overlap": 1000,
+    "incremental.pseudo_labels.strict": True,
+    "incremental.distilled_stages": "all",
+    "incremental.unbiased_start": False,
+    "incremental.adapter_rank": 4,
 }
+VISAGE = {"architecture": "visage"}
+TIMM = {"model.backbone": {"kind": "timm", "name": "test_resnet", "weights": None}}
+CROP = {"clips": {"batch": 6, "crop": {"short_sides": [48], "least": 30, "most": 36}}}
+PSEUDO = {"method": "comformer", "incremental.pseudo_labels.overlap": 0.7}
 # What else must be set for a setting to be read.
 CONTEXT = {
     "incremental.init.seed": {"incremental.init.select": "random"},
     "incremental.backbone_lr_factor": {"method": "ft"},
+    **dict.fromkeys([name for name in OTHER if name.endswith(("contrast", "cosine", "appearance_stages"))], VISAGE),
+    "model.backbone.kind": {"model.backbone.stem_channels": 32},
+    "model.backbone.window": {"model.backbone": {"kind": "swin", "stem_channels": 32}},
+    "model.backbone.name": TIMM,
+    "model.backbone.options": TIMM,
+    "clips.repeats": {"clips.frames": 4},
+    **dict.fromkeys([name for name in OTHER if ".crop." in name], CROP),
+    **dict.fromkeys([name for name in OTHER if ".pseudo_labels." in name], PSEUDO),
+    "incremental.pseudo_labels.strict": PSEUDO | {"incremental.pseudo_labels.overlap": 1},
+    **{
+        f"incremental.{name}": {"method": "mib"} for name in ("loss.distillation", "distilled_stages", "unbiased_start")
+    },
+    **{
+        f"incremental.{name}": {"method": "combo", "incremental.pseudo_labels.overlap": 0}
+        for name in ("loss.importance", "loss.mask_features", "loss.old_queries", "adapter_rank")
+    },
 }
 SCORE_ONLY = {"inference.top_k": 1, "inference.delta_base": -1, "inference.delta_new": [0.001, 1]}
+TRACKER = {"tracker.alpha": 0, "tracker.memory": 1, "tracker.favours": "newest", "tracker.mask_scores": False}
 NO_EFFECT = {
     "checkpoint_seconds": 1e-6,
     "cache.pool_gb": 0,
     "cache.validation_gb": 0,
-    "tracker.alpha": 0.1,
-    "tracker.memory": 1,
-    "incremental.loss.distillation": 1,
 }
 WITH_FILES = ["data.train", "data.frames", "data.valid", "data.test", "model.weights", "clips.departed_objects"]
 WITH_FILES += ["text_encoder.name", "text_encoder.weights"]
-ONE_VALUE = ["architecture"]
+WITH_FILES += ["data.categories", "data.stills", "data.rename", "clips.stills", "clips.rotation"]
+WITH_FILES += ["model.backbone.weights", "base.checkpoint", "plugins", "custom"]
 
 
 def test_every_setting_is_tried():
-    assert sorted([*OTHER, *SCORE_ONLY, *NO_EFFECT, *WITH_FILES, *ONE_VALUE]) == sorted(LEVEL_OF)
+    assert sorted([*OTHER, *SCORE_ONLY, *NO_EFFECT, *WITH_FILES, *TRACKER]) == sorted(LEVEL_OF)
 
 
 def products(config, root):
@@ -164,7 +201,7 @@ def assert_first_matters_at(level, one, other, reference):
 @pytest.mark.parametrize("name", OTHER)
 def test_a_setting_changes_its_own_level_and_none_before(name, reference):
     context = CONTEXT.get(name, {})
-    level = "pack" if context.get("method") == "ft" else LEVEL_OF[name]
+    level = "pack" if "method" in context else LEVEL_OF[name]
     assert_first_matters_at(level, micro(START, context), micro(START, context, {name: OTHER[name]}), reference)
 
 
@@ -207,6 +244,34 @@ def test_files_count_by_their_contents(tmp_path, reference):
         configs.append(micro(START, {"model.weights": tmp_path / f"{name}.safetensors"}))
     assert_first_matters_at("run", configs[0], configs[1], reference)
     assert_first_matters_at("pretrain", configs[0], configs[2], reference)
+
+
+@pytest.mark.parametrize("name", TRACKER)
+def test_the_trackers_settings_only_rescore_and_only_visage(name, reference):
+    for architecture, level in (("visage", "score"), ("minvis", "run"), ("mask2former", "run")):
+        one, other = (micro(START, {"architecture": architecture}, own) for own in ({}, {name: TRACKER[name]}))
+        assert (key(one, "trial"), key(one, "score") == key(other, "score")) == (key(other, "trial"), level == "run")
+        assert reference(one)["later"] == reference(other)["later"]
+
+
+def test_further_files_first_matter_where_they_are_read(tmp_path, reference):
+    document, data = write_videos(tmp_path)
+    _, other = write_videos(tmp_path / "stills", frames=1, seed=1)
+    plain = micro(START, {"data": data})
+    stills = {"data": data | {"stills": other["train"], "frames": {"train": data["frames"], "stills": other["frames"]}}}
+    assert_first_matters_at("base", plain, micro(START, stills), reference)
+    for change in ({"clips.stills": 1}, {"clips.rotation": 0}, {"data.rename.red_triangle": "cyan_square"}):
+        assert_first_matters_at("base", micro(START, stills), micro(START, stills, change), reference)
+
+    names = [own["name"] for own in document.pop("categories")]
+    (tmp_path / "bare.json").write_text(json.dumps(document))
+    for level, own in (("run", names), ("base", names[::-1])):
+        bare = data | {"train": tmp_path / "bare.json", "categories": own}
+        assert_first_matters_at(level, plain, micro(START, {"data": bare, "class_order": names}), reference)
+
+    save_file(starting_weights(plain.model, 7), tmp_path / "start.safetensors")
+    started = micro(START, {"data": data, "model.backbone.weights": tmp_path / "start.safetensors"})
+    assert_first_matters_at("pretrain", plain, started, reference)
 
 
 def test_departed_objects_first_matter_in_the_base(tmp_path, reference):
@@ -255,6 +320,14 @@ def test_a_base_is_shared_by_what_step_0_does_not_by_name(reference):
         ({"method": "ft"}, "incremental.stages"),
         ({"method": "eclipse"}, "incremental.loss.isc"),
         ({}, "incremental.backbone_lr_factor"),
+        ({}, "incremental.loss.distillation"),
+        ({}, "model.backbone.window"),
+        ({"architecture": "minvis"}, "incremental.loss.contrast"),
+        ({"method": "mib"}, "incremental.pseudo_labels.overlap"),
+        ({"method": "comformer"}, "incremental.unbiased_start"),
+        ({"method": "combo"}, "incremental.distilled_stages"),
+        ({"method": "combo"}, "incremental.loss.no_object"),
+        ({"method": "joint"}, "incremental.lr"),
     ],
 )
 def test_a_setting_that_the_key_leaves_out_really_has_no_effect(context, name, reference):

@@ -24,7 +24,8 @@ from crisp.model.deformable import mix_by_lookup, mix_by_sampling
 from crisp.model.query_init import new_queries
 from crisp.model.text import prompt_encoder
 from crisp.model.weights import locate_weights, read_checkpoint, starting_weights
-from crisp.settings import Config, Model, QueryInit, TextEncoder, changed
+from crisp.sections import changed
+from crisp.settings import Config, Model, QueryInit, TextEncoder
 from crisp.training.matcher import UNMATCHED, assign
 from crisp.training.sampling import sample, sample_features
 from tests.helpers import micro
@@ -219,7 +220,7 @@ def test_loading_weights_never_runs_code(name, tmp_path):
 def test_coco_weights_are_fetched_once_and_a_failure_names_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
     source = tmp_path / "model_final.pkl"
-    monkeypatch.setattr(weights, "COCO_URL", source.as_uri())
+    monkeypatch.setitem(weights.COCO_URLS, "resnet", source.as_uri())
     with pytest.raises(InputError, match=r"give its path as model\.weights"):
         locate_weights(Model())
     source.write_bytes(b"weights")

@@ -34,7 +34,7 @@ def falling(config, step):
 def start(tmp_path, *layers):
     spec, folder = read_spec(spec_file(tmp_path / "spec.yaml", *layers)), Folder(tmp_path)
     folder.mark("finished")
-    return Coordinator(studies_of(spec), spec.sweep, Record(folder.record), folder, lambda trial: None)
+    return Coordinator(studies_of(spec), Record(folder.record), folder, lambda trial: None)
 
 
 def play(coordinator, job, diverges=lambda config: False, steps=3):
@@ -191,3 +191,10 @@ def test_failing_packs_stop_the_sweep_and_the_next_run_tries_them_again(tmp_path
     assert status["studies"][0]["best"] is None
     status, _ = sweep(tmp_path, settings)
     assert [(trial["state"], trial["error"]) for trial in status["trials"]] == [("complete", None)] * 20
+
+
+def test_a_sweep_whose_last_pack_is_cut_short_is_not_finished(tmp_path):
+    coordinator = start(tmp_path, {"search": LR, "sweep.trials": 4})
+    play(coordinator, job := coordinator.next_job(1), steps=2)
+    coordinator.job_ended(job)
+    assert (coordinator.finished, coordinator.counts) == (False, (0, 4))

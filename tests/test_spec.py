@@ -57,7 +57,10 @@ def test_a_spec_as_editors_save_it(encoding, tmp_path):
         ({"data.generate": None}, r"data\.train is not set"),
         ({"search": {"incremental.lrr": [1]}}, r"Did you mean incremental\.lr\?"),
         ({"search": {"incremental.lr": {"low": 2, "high": 1}}}, r"low 2 above high 1"),
-        ({"search": {"incremental.lr": {"low": 2, "hihg": 3}}}, r"range of search\.incremental\.lr"),
+        (
+            {"search": {"incremental.lr": {"low": 2, "hihg": 3}}},
+            r"search\.incremental\.lr, hihg .* Did you mean high\?",
+        ),
         ({"search": {"incremental.loss.ic": {"low": 0, "high": 1, "log": True}}}, r"log range"),
         ({"search": {"incremental.decay_at": {"low": 0, "high": 2}}}, r"incremental\.decay_at is 2"),
         ({"search": {"incremental.iterations_per_class": {"low": 1, "high": 2.5}}}, r"iterations_per_class is 2\.5"),
@@ -82,6 +85,7 @@ def test_a_mistake_is_refused_before_anything_is_written(settings, expected, tmp
     ("text", "expected"),
     [
         ("seed: 1\nseed: 2\n", r'line 2.*duplicate key "seed"'),
+        ("base.lr: 1\nbase: {lr: 2}\n", r"gives base\.lr twice"),
         ("base:\n\tlr: 1\n", r"line 2"),
         ("- a\n", r"key: value"),
         ("extends: spec.yaml\n", r"extends itself"),

@@ -78,6 +78,7 @@ def test_a_trials_config_runs_alone_with_train(swept, tmp_path, capsys, refused)
     _, out, _ = swept
     trial = status_of(out)["trials"][0]
     arguments = ["train", str(out / "trials" / "0" / "config.yaml"), "--out", str(tmp_path), "--json"]
+    arguments += ["--set", f"sweep.reuse={out}"]
     assert main(arguments) == 0
     steps = json.loads(capsys.readouterr().out)["steps"]
     assert steps[0] == trial["steps"][0]
@@ -122,6 +123,7 @@ def test_other_folders_and_later_formats_are_refused(swept, tmp_path, refused):
     assert "Upgrade" in refused("status", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_diverged_base_ends_the_study_with_status_1(tmp_path):
     settings = {"base.lr": 1e30, "search": {"incremental.lr": {"low": 1e-4, "high": 1}}, "wandb.mode": "disabled"}
     crisp_sweep("run", spec_file(tmp_path / "spec.yaml", settings), "--out", tmp_path / "out", status=1)

@@ -1,7 +1,6 @@
 """The real W&B client against a stand-in server, and the study in optuna-dashboard."""
 
 import json
-import os
 import shutil
 import socket
 from wsgiref.util import setup_testing_defaults
@@ -29,7 +28,7 @@ def test_runs_have_flat_keys_a_class_table_banks_and_the_leaders_tracks(confirme
     status, runs = status_of(confirmed), offline_runs(confirmed)
     assert len(runs) == len(status["trials"]) + len(status["reruns"])
     for run in runs:
-        assert not any("." in key or isinstance(value, dict) for key, value in run.config.items())
+        assert not any("." in key or isinstance(value, dict) for key, value in run.config.items() if key != "_wandb")
         artifacts = {record.artifact.type: record.artifact for record in run.records if record.HasField("artifact")}
         assert sorted(entry.path for entry in artifacts["banks"].manifest.contents) == [
             "step-1.safetensors",
@@ -43,7 +42,7 @@ def test_runs_have_flat_keys_a_class_table_banks_and_the_leaders_tracks(confirme
 
 def test_a_server_that_dies_midway_costs_nothing_and_sync_sends_each_trial_once(server, tmp_path):
     server.dies_after = 2
-    online = {"env": os.environ | server.environment}
+    online = {"env": server.environment}
     run = crisp_sweep("run", spec_file(tmp_path / "spec.yaml", SWEEP), "--out", tmp_path / "out", **online)
     assert "crisp-sweep sync" in run.stderr
     trials = status_of(tmp_path / "out")["trials"]
@@ -73,7 +72,7 @@ def test_a_server_that_does_not_answer_is_given_up_on(confirmed, tmp_path, monke
 
 
 def test_dashboard_saves_a_workspace_whose_panels_name_logged_keys(confirmed, server):
-    assert "team/crisp" in crisp_sweep("dashboard", confirmed, env=os.environ | server.environment).stdout
+    assert "team/crisp" in crisp_sweep("dashboard", confirmed, env=server.environment).stdout
     (view,) = server.views
     sections = json.loads(view["spec"])["section"]["panelBankConfig"]["sections"]
     panels = [panel["config"] for section in sections for panel in section["panels"]]

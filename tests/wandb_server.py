@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,7 +21,8 @@ class Server(ThreadingHTTPServer):
 
     @property
     def environment(self):
-        return {"WANDB_BASE_URL": self.address, "WANDB_API_KEY": "k" * 40, "WANDB_MODE": "auto"}
+        ours = {name: value for name, value in os.environ.items() if name != "WANDB_MODE"}
+        return ours | {"WANDB_BASE_URL": self.address, "WANDB_API_KEY": "k" * 40}
 
     def answer(self, query, variables):
         name = re.search(r"(?:query|mutation)\s+(\w+)", query)

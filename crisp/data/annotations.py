@@ -1,52 +1,27 @@
-"""Reading and writing YouTube-VIS annotation files."""
+"""Reading annotation files, and writing YouTube-VIS ones."""
 
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from crisp.data.layouts import ByImage, ByTrack, Category
 from crisp.data.masks import MaskError, read_track
 from crisp.data.videos import Track, Video, Videos
 from crisp.errors import InputError
 from crisp.files import read_json
 
-MAX_SIDE = 16384
 T = TypeVar("T")
+Categories = Path | list[str] | None
+"""What stands in for a file's missing `categories`: a JSON file, or the names of the ids from 1 on."""
 
 
-class _Category(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-    id: int
-    name: str = Field(min_length=1)
-
-
-class _Video(BaseModel):
-    id: int
-    height: int = Field(gt=0, le=MAX_SIDE)
-    width: int = Field(gt=0, le=MAX_SIDE)
-    file_names: list[str] = Field(min_length=1)
-
-
-class _Annotation(BaseModel):
-    id: Any = None
-    video_id: int
-    category_id: int
-    segmentations: list[Any]
-    areas: list[float | None] | None = None
-    iscrowd: bool | None = False
-
-
-class _File(BaseModel):
-    videos: list[_Video]
-    categories: list[_Category]
-    annotations: list[_Annotation] | None = None
-
-
-def parse(path: Path, shape: type[T], layout: str) -> T:
-    """A JSON file of the given shape, or one message that says where it differs."""
+def parse(path: Path, shape: type[T], layout: str, content: Any) -> T:
+    """A JSON file's content in the given shape, or one message that says where it differs."""
     try:
-        return TypeAdapter(shape).validate_python(read_json(path))
+        return TypeAdapter(shape).validate_python(content)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         place = ".".join(map(str, problem["loc"])) or "the top level"
@@ -54,27 +29,59 @@ def parse(path: Path, shape: type[T], layout: str) -> T:
         raise InputError(f"{path} is not {layout}: at {place}, {reason.lower()}. Convert it to that layout.") from None
 
 
-def read_annotations(path: Path) -> Videos:
-    file = parse(path, _File, "a YouTube-VIS annotation file")
+def read_categories(source: Path | list[str]) -> list[Category]:
+    """From a list of ids and names, or from any annotation file that has them."""
+    if isinstance(source, list):
+        return [Category(id=number, name=name) for number, name in enumerate(source, 1)]
+    content = read_json(source)
+    listed = content.get("categories") if isinstance(content, dict) else content
+    return parse(source, list[Category], "a list of classes, each with `id` and `name`", listed)
+
+
+def _read_layout(path: Path) -> ByTrack:
+    content = read_json(path)
+    match content:
+        case {"videos": [{"file_names": _}, *_]}:
+            pass
+        case {"images": _}:
+            return parse(path, ByImage, "a COCO, CocoVID or CVAT annotation file", content).by_track(path)
+    return parse(path, ByTrack, "a YouTube-VIS annotation file", content)
+
+
+def read_annotations(
+    path: Path, fallback: Categories = None, remedy: str = "Give them as data.categories", labels: bool = True
+) -> Videos:
+    file = _read_layout(path)
+    categories, entries = file.categories or read_categories(fallback or []), (labels and file.annotations) or []
+    if entries and not any(any(entry.segmentations or ()) for entry in entries):
+        raise InputError(
+            f"{path} has boxes only: none of its {len(entries)} objects has a mask. Give a file with masks."
+        )
+    if entries and not categories:
+        raise InputError(f"{path} has no `categories`. {remedy}: a JSON file of ids and names.")
     for what, values in (
         ("video id", [video.id for video in file.videos]),
-        ("class id", [category.id for category in file.categories]),
-        ("class name", [category.name for category in file.categories]),
+        ("class id", [category.id for category in categories]),
+        ("class name", [category.name for category in categories]),
     ):
         if repeated := [value for value, times in Counter(values).items() if times > 1]:
             raise InputError(f"{path} uses the {what} {repeated[0]!r} twice. Make each one unique.")
-    names = dict(sorted((category.id, category.name) for category in file.categories))
-    videos = {v.id: Video(v.id, v.height, v.width, v.file_names, []) for v in sorted(file.videos, key=lambda v: v.id)}
-    for number, entry in enumerate(file.annotations or []):
+    names = dict(sorted((category.id, category.name) for category in categories))
+    videos = {
+        own.id: Video(own.id, own.height, own.width, [name.replace("\\", "/") for name in own.file_names], [])
+        for own in sorted(file.videos, key=lambda own: own.id)
+    }
+    for number, entry in enumerate(entries):
         place = f"{path}, video {entry.video_id}, track {number if entry.id is None else entry.id}"
         if entry.video_id not in videos:
             raise InputError(f"{place}: `videos` has no such video. Add the video or remove the track.")
         if entry.category_id not in names:
             raise InputError(f"{place}: `categories` has no id {entry.category_id}. Add the class or remove the track.")
         video = videos[entry.video_id]
-        masks, measured = checked_track(entry.segmentations, video, place)
-        areas = [float(area or 0) for area in entry.areas or measured.tolist()]
+        masks, measured = checked_track(entry.segmentations or [], video, place)
+        areas = [float(area) if area and math.isfinite(area) else 0.0 for area in entry.areas or measured.tolist()]
         video.tracks.append(Track(names[entry.category_id], masks, areas, bool(entry.iscrowd)))
+        entry.segmentations = None  # Uncompressed runs take many times the memory of compressed ones.
     return Videos(names, list(videos.values()))
 
 

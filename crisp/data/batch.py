@@ -1,10 +1,14 @@
 """A batch of training clips with their targets."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
 import torch
 from torch import Tensor
+
+from crisp.tensors import Tensors
 
 NO_OBJECT = -1
 """As a label: the last class logit, however many classes there are."""
@@ -24,6 +28,12 @@ class Batch:
     """The batch that this is a part of."""
     start: int = 0
     """The position there of its first clip."""
+    run: int = 1
+    """How many clips in a row are the single frames of one video, which no part may separate."""
+    anchors: list[list[int]] = field(default_factory=list)
+    """For each such frame, the positions of its objects that are visible in the next one too."""
+    notes: Tensors = field(default_factory=dict)
+    """What a learner has worked out about each clip beforehand, such as a teacher's outputs: [B, ...]."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -50,18 +60,49 @@ class Batch:
         return torch.tensor(rows, dtype=torch.long, device=self.masks.device).reshape(-1, 3).T
 
     def parts(self, clips: int, device: torch.device) -> list["Batch"]:
-        """Runs of at most `clips` clips, with their masks on the device."""
+        """Parts from at most `clips` videos each, with their masks on the device."""
         parts, first = [], 0
-        for start in range(0, len(self.frames), clips):
-            run = slice(start, start + clips)
-            last = first + sum(map(len, self.labels[run]))
-            masks = self.masks[first:last].to(device)
+        for start in range(0, len(self.frames), clips * self.run):
+            own = slice(start, start + clips * self.run)
+            last = first + sum(map(len, self.labels[own]))
+            masks, notes = self.masks[first:last].to(device), {name: note[own] for name, note in self.notes.items()}
             parts.append(
-                replace(self, frames=self.frames[run], labels=self.labels[run], masks=masks, whole=self, start=start)
+                Batch(self.frames[own], self.labels[own], masks, self, start, self.run, self.anchors[own], notes)
             )
             first = last
         return parts
 
     @property
+    def tubes(self) -> tuple[Tensor, ...]:
+        """For each clip, the masks of its objects."""
+        return self.masks.split(list(map(len, self.labels)))
+
+    def frame_by_frame(self) -> "Batch":
+        """Each frame as a clip of its own. An object that is absent there stays, as no-object with an empty mask."""
+        labels, anchors, masks = [], [], []
+        for own, tubes in zip(self.labels, self.tubes, strict=True):
+            visible = tubes.flatten(2).any(2).T.tolist()
+            for now, then in zip(visible, [*visible[1:], [False] * len(own)], strict=True):
+                labels.append([label if seen else NO_OBJECT for label, seen in zip(own, now, strict=True)])
+                anchors.append([slot for slot, label in enumerate(labels[-1]) if label != NO_OBJECT and then[slot]])
+            masks.append(tubes.transpose(0, 1).flatten(0, 1)[:, None])
+        frames = [frame for clip in self.frames for frame in clip.split(1)]
+        return replace(
+            self, frames=frames, labels=labels, masks=torch.cat(masks), run=len(self.frames[0]), anchors=anchors
+        )
+
+    @property
+    def share(self) -> float:
+        """Of the whole batch's clips, by which a mean over this part's clips is weighed."""
+        return len(self.labels) / len(self.all_labels)
+
+    @property
     def nbytes(self) -> int:
         return self.masks.nbytes + sum(clip.nbytes for clip in self.frames)
+
+
+class Batches(Protocol):
+    def __call__(self, index: int) -> Batch: ...
+
+    def one_pass(self, step: int) -> Iterator[Batch]:
+        """A clip of each training video of this step or an earlier one."""

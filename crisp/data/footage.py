@@ -1,6 +1,5 @@
 """Videos to predict on, as people have them: a video file, a folder of frames or a YouTube-VIS file."""
 
-import re
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
@@ -9,7 +8,8 @@ import av
 from PIL import Image
 
 from crisp.data.annotations import read_annotations
-from crisp.data.task import with_frames
+from crisp.data.folders import with_frames
+from crisp.data.frames import pictures_in
 from crisp.data.videos import Video, Videos
 from crisp.errors import InputError
 
@@ -24,18 +24,14 @@ def read_footage(source: Path, frames: Path | None, scratch: Path) -> tuple[Vide
     if source.suffix.lower() == ".json":
         if frames is None:
             raise InputError(f"{source} lists frames by name. Give the folder that those start from as --frames.")
-        return with_frames(read_annotations(source), frames, source, "Set --frames"), FRAMES_PER_SECOND
+        return with_frames(read_annotations(source, labels=False), frames, source, "Set --frames"), FRAMES_PER_SECOND
     rate = FRAMES_PER_SECOND if source.is_dir() else _decode(source, scratch)
     return Videos({}, [_video_of(source if source.is_dir() else scratch, source)]), rate
 
 
 def _video_of(folder: Path, source: Path) -> Video:
-    kinds = Image.registered_extensions()
-    names = [path.name for path in folder.iterdir() if path.suffix.lower() in kinds and not path.name.startswith(".")]
-    if not names:
+    if not (names := [path.name for path in pictures_in(folder)]):
         raise InputError(f"{source} holds no frames. Give a folder with the pictures of one video, or a video file.")
-    # frame10 comes after frame9.
-    names.sort(key=lambda name: [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)])
     first = Video(1, 1, 1, names, [], folder).image(0)
     return Video(1, first.height, first.width, names, [], folder)
 
@@ -46,7 +42,8 @@ def _decode(source: Path, folder: Path) -> Fraction:
         with source.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             for number, frame in enumerate(container.decode(video=0)):
                 frame.to_image().rotate(frame.rotation, expand=True).save(folder / f"{number}.png", compress_level=1)
-            return Fraction(container.streams.video[0].average_rate or FRAMES_PER_SECOND)
+            rate = container.streams.video[0].average_rate or FRAMES_PER_SECOND
+            return Fraction(rate.numerator, rate.denominator)
     except (av.FFmpegError, IndexError) as error:
         raise InputError(f"Cannot read {source} as a video ({error}). Convert it to MP4, or give its frames.") from None
 
@@ -55,7 +52,7 @@ def write_video(path: Path, images: Iterable[Image.Image], size: tuple[int, int]
     """An MP4 file. `size` is (height, width), which H.264 needs rounded up to even numbers."""
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=rate.limit_denominator(1001))
-        stream.height, stream.width = (side + side % 2 for side in size)
+        stream.codec_context.height, stream.codec_context.width = (side + side % 2 for side in size)
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())

@@ -56,10 +56,11 @@ def _compress(entry: Any, frame: int, height: int, width: int) -> Rle | None:
             return (
                 _as_text(coco.merge(coco.frPyObjects(list(map(list, polygons)), height, width))) if polygons else None
             )
-        if entry["size"] != [height, width]:
+        if list(map(float, entry["size"])) != [height, width]:
             raise MaskError(frame, f"the mask's size is {entry['size']}, but the video's is {[height, width]}")
         counts = entry["counts"]
-        if not isinstance(counts, str):
+        entry = {"size": [height, width], "counts": counts}
+        if counts and not isinstance(counts, str):
             return _as_text(coco.frPyObjects(entry, height, width))
         if not counts or not counts.isascii():
             raise MaskError(frame, "the mask's `counts` is not a run-length code")

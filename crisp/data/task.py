@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crisp.data.annotations import read_annotations
+from crisp.data.folders import check_readable, with_frames
 from crisp.data.generated import generated_videos
 from crisp.data.scenarios import Step, plan_steps
 from crisp.data.splits import FEWEST_TO_SPLIT, set_aside
+from crisp.data.stills import renamed
 from crisp.data.videos import Video, Videos
 from crisp.errors import InputError
 from crisp.memo import while_unchanged
@@ -16,7 +18,7 @@ from crisp.settings import Config, Data
 @dataclass(frozen=True)
 class Task:
     parts: dict[str, Videos]
-    """`train`, `valid` and, if there is one, `test`."""
+    """`train`, `valid` and, if there are any, `test` and `stills`."""
     steps: list[Step]
 
     @property
@@ -45,7 +47,21 @@ def videos_of(videos: Videos, step: Step) -> list[Video]:
 
 
 def load_parts(data: Data) -> dict[str, Videos]:
-    return _load_parts(data.model_dump_json(), files=[data.train, data.valid, data.test])
+    return _load_parts(data.model_dump_json(), files=_files(data))
+
+
+def check_frames(data: Data) -> None:
+    _check_frames(data.model_dump_json(), files=_files(data))
+
+
+def _files(data: Data) -> list[Path | None]:
+    return [
+        data.train,
+        data.valid,
+        data.test,
+        data.stills,
+        data.categories if isinstance(data.categories, Path) else None,
+    ]
 
 
 def load_task(config: Config) -> Task:
@@ -68,6 +84,11 @@ def check_task(task: Task) -> None:
 
 
 @while_unchanged
+def _check_frames(settings: str) -> None:
+    check_readable(load_parts(Data.model_validate_json(settings)).values())
+
+
+@while_unchanged
 def _load_parts(settings: str) -> dict[str, Videos]:
     data = Data.model_validate_json(settings)
     if data.train:
@@ -75,38 +96,28 @@ def _load_parts(settings: str) -> dict[str, Videos]:
     elif data.generate:
         whole = generated_videos(data.generate)
     else:
-        raise InputError("data.train is not set. Give a YouTube-VIS annotation file, and its frames as data.frames.")
+        raise InputError("data.train is not set. Give an annotation file, and its frames as data.frames.")
     given = {part: _read(data, part, path) for part, path in (("valid", data.valid), ("test", data.test)) if path}
     shares = {} if data.valid else {"valid": data.split.valid, "test": 0.0 if data.test else data.split.test}
     parts = set_aside(whole, {part: share for part, share in shares.items() if share}, data.split.seed) | given
     if data.train_on == "all":
         everything = [video for part in (whole, *given.values()) for video in part.videos]
         parts["train"] = whole.only(replace(video, id=number) for number, video in enumerate(everything))
+    if data.stills:
+        parts["stills"] = renamed(_read(data, "stills", data.stills), data.rename, whole.categories)
     return parts
 
 
 def _read(data: Data, part: str, path: Path) -> Videos:
-    videos = read_annotations(path)
+    videos = read_annotations(path, data.categories)
     if not any(video.tracks for video in videos.videos):
-        remedy = (
-            "Give a labelled file."
-            if part == "train"
-            else f"Leave data.{part} out, so that part of train is set aside."
+        aside = f"Leave data.{part} out, so that part of train is set aside."
+        raise InputError(
+            f"data.{part} ({path}) has no labels. {aside if part in ('valid', 'test') else 'Give a labelled file.'}"
         )
-        raise InputError(f"data.{part} ({path}) has no labels. {remedy}")
     folder = data.frames.get(part) if isinstance(data.frames, dict) else data.frames  # type: ignore[call-overload]
     if folder is None:
         raise InputError(
-            f"data.frames gives no folder for data.{part}. Name the folder that its `file_names` start from."
+            f"data.frames gives no folder for data.{part}. Name the folder that its frame names start from."
         )
     return with_frames(videos, folder, path, "Set data.frames")
-
-
-def with_frames(videos: Videos, folder: Path, source: Path, remedy: str) -> Videos:
-    names = [name for video in videos.videos for name in video.file_names]
-    if missing := [name for name in names if not (folder / name).is_file()]:
-        raise InputError(
-            f"{len(missing)} of the {len(names)} frames of {source} are missing; the first is {missing[0]}, looked for "
-            f"in {folder}. {remedy} to the folder that the `file_names` start from."
-        )
-    return videos.only(replace(video, frames=folder) for video in videos.videos)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from crisp.data.frames import read_frame
 from crisp.data.masks import Rle, decode
-from crisp.errors import InputError
 from crisp.seeds import digest
 
 
@@ -38,12 +38,7 @@ class Video:
     def image(self, frame: int) -> Image.Image:
         if not isinstance(self.frames, Path):
             return self.frames[self.file_names[frame]]
-        path = self.frames / self.file_names[frame]
-        try:
-            with Image.open(path) as image:
-                return image.convert("RGB")
-        except OSError as error:
-            raise InputError(f"Cannot read the frame {path} ({error}). Replace the file.") from None
+        return read_frame(self.frames / self.file_names[frame])
 
     @cached_property
     def classes(self) -> frozenset[str]:

@@ -1,10 +1,11 @@
 """Predicted tracks drawn over a frame."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
+from pycocotools import mask as coco
 
 from crisp.data.masks import decode
 from crisp.data.videos import Video
@@ -20,11 +21,24 @@ def drawn_size(video: Video) -> tuple[int, int]:
     return video.height * factor, video.width * factor
 
 
-def draw_tracks(video: Video, frame: int, predictions: Sequence[Prediction]) -> Image.Image:
-    """Each track keeps its colour. The best is always shown, and the others from a score of `LEAST_SCORE`."""
+def drawn_frames(video: Video, predictions: Sequence[Prediction]) -> Iterator[Image.Image]:
+    """The best track is always shown; the others from a score of `LEAST_SCORE`, unless a better one covers them."""
+    shown: list[Prediction] = []
+    for own in predictions:
+        if not shown or (own.score >= LEAST_SCORE and all(_covered(own, other) < 0.5 for other in shown)):
+            shown.append(own)
+    return (_draw(video, frame, shown) for frame in range(len(video.file_names)))
+
+
+def _covered(track: Prediction, other: Prediction) -> float:
+    shared = sum(int(coco.area(coco.merge(list(pair), True))) for pair in zip(track.masks, other.masks, strict=True))
+    return shared / max(1, sum(int(coco.area(mask)) for mask in track.masks))
+
+
+def _draw(video: Video, frame: int, shown: Sequence[Prediction]) -> Image.Image:
+    """Each track keeps its colour."""
     size = drawn_size(video)[::-1]
     image, labels = video.image(frame).resize(size), []
-    shown = [own for place, own in enumerate(predictions) if place == 0 or own.score >= LEAST_SCORE]
     for place, prediction in reversed(list(enumerate(shown))):
         colour = tuple(int(255 * channel) for channel in colorsys.hsv_to_rgb((0.15 + 0.618 * place) % 1, 0.7, 1))
         mask = Image.fromarray(np.ascontiguousarray(decode(prediction.masks[frame])) * 140).resize(

@@ -8,12 +8,17 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from crisp.architectures import ARCHITECTURES
 from crisp.compute import Compute, exactly, full
 from crisp.model.banks import QuerySets
+from crisp.model.embeddings import embed
 from crisp.model.features import Features
 from crisp.model.network import Network
+from crisp.settings import Config
+from crisp.tensors import Tensors
 
 _STATE_WEIGHT = 0.1
+_FRAMES_AT_ONCE = 40
 
 
 @dataclass(frozen=True)
@@ -23,14 +28,23 @@ class Window:
     """How many of its first frames the window before also has."""
     after: int
 
-    def fresh(self, features: Features) -> list[tuple[int, Tensor]]:
-        """The frames that no earlier window had, each with its mask features [h, w, M]."""
-        return list(zip(self.frames, features.masks[0], strict=True))[self.before :]
+    def fresh(self, features: Features, embeddings: Tensor) -> list[tuple[int, Tensor, Tensor]]:
+        """The frames that no earlier window had, each with its row of embeddings [1 or frames, ...] and its mask
+        features [h, w, M]."""
+        rows = embeddings.expand(len(self.frames), *embeddings.shape[1:])
+        return list(zip(self.frames, rows, features.masks.flatten(0, 1), strict=True))[self.before :]
 
 
-def windows(length: int, limit: int) -> list[Window]:
-    """One window for a video within the limit; else nearly equal ones that share a few frames with their neighbours."""
-    shared = min(5, max(1, limit // 4))
+def windows_of(length: int, config: Config) -> list[Window]:
+    return windows(length, config.inference.window, ARCHITECTURES[config.architecture].per_frame)
+
+
+def windows(length: int, limit: int, per_frame: bool = False) -> list[Window]:
+    """One window for a video within the limit; else nearly equal ones that share a few frames with their neighbours.
+
+    Single frames are linked by a tracker, so their windows share none and are only a few frames long.
+    """
+    shared, limit = (0, min(limit, _FRAMES_AT_ONCE)) if per_frame else (min(5, max(1, limit // 4)), limit)
     count = max(1, -(-(length - shared) // (limit - shared)))
     starts = [index * (length - shared) // count for index in range(count + 1)]
     return [
@@ -46,17 +60,30 @@ class Follower:
         self._network, self._sets, self._compute = network, sets, compute
         self._tail: tuple[Tensor, Tensor] | None = None
 
-    def advance(self, features: Features, window: Window) -> tuple[Tensor, Tensor]:
-        """The final normed states [R, Q, D] and mask embeddings [R, Q, M] in the next window, in order of track."""
+    def advance(self, features: Features, window: Window) -> Tensors:
+        """The final normed `states` and the mask `embeddings` in the next window, as [1, R, Q, .] in order of track.
+
+        For single frames they are [frames, R, Q, .] and unlinked, beside the other cues that a tracker reads.
+        """
         with self._compute.autocast():
             decoded = self._network.decoder(features, self._sets)
-            states, embeddings = full(decoded.normed[-1][0]), decoded.embeddings[-1][0]
+            states, embeddings = full(decoded.normed[-1]), decoded.embeddings[-1]
+            if features.still:
+                return self._cues(features, states, embeddings) | {"embeddings": embeddings}
             if self._tail:
-                order = _link(*self._tail, states, embeddings @ features.masks[0, : window.before].flatten(0, 2).T > 0)
-                states, embeddings = (x.take_along_dim(order[..., None], 1) for x in (states, embeddings))
+                order = _link(
+                    *self._tail, states[0], embeddings[0] @ features.masks[0, : window.before].flatten(0, 2).T > 0
+                )
+                states, embeddings = (x.take_along_dim(order[None, ..., None], 2) for x in (states, embeddings))
             if window.after:
-                self._tail = states, embeddings @ features.masks[0, -window.after :].flatten(0, 2).T > 0
-        return states, embeddings
+                self._tail = states[0], embeddings[0] @ features.masks[0, -window.after :].flatten(0, 2).T > 0
+        return {"states": states, "embeddings": embeddings}
+
+    def _cues(self, features: Features, states: Tensor, embeddings: Tensor) -> Tensors:
+        cues = {"states": states, "confidence": full(self._sets.own_logits(states)).softmax(-1)[..., :-1].amax(-1)}
+        if features.stages:
+            cues["objects"], cues["appearance"] = embed(self._sets, features, states, embeddings)
+        return {name: tensor.to(self._compute.low or tensor.dtype) for name, tensor in cues.items()}
 
 
 def _link(old_states: Tensor, old_masks: Tensor, states: Tensor, masks: Tensor) -> Tensor:

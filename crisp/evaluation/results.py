@@ -13,6 +13,7 @@ from crisp.data.masks import mean_area
 from crisp.data.videos import Video
 from crisp.errors import InputError
 from crisp.evaluation.average_precision import Detections, Floats, Truth, evaluate
+from crisp.files import read_json
 
 
 class _Result(BaseModel):
@@ -22,15 +23,15 @@ class _Result(BaseModel):
     segmentations: list[Any]
 
 
-def score_results(annotations: Path, results: Path) -> dict[str, Any]:
+def score_results(annotations: Path, results: Path, categories: Path | None = None) -> dict[str, Any]:
     """The twelve metrics and `per_class`, in points."""
-    videos = read_annotations(annotations)
+    videos = read_annotations(annotations, categories, "Give them as --categories")
     if not any(video.tracks for video in videos.videos):
         raise InputError(f"{annotations} has no labels, so nothing can be scored against it. Give a labelled file.")
     truth = Truth.of(videos, list(videos.categories.values()))
     position = {video.id: index for index, video in enumerate(videos.videos)}
     label = {number: index for index, number in enumerate(videos.categories)}
-    entries = parse(results, list[_Result], "a list of YouTube-VIS results")
+    entries = parse(results, list[_Result], "a list of YouTube-VIS results", read_json(results))
     groups = defaultdict(list)
     for row, entry in enumerate(entries):
         if entry.video_id not in position:

@@ -1,6 +1,5 @@
 """CRISP (arXiv 2508.10432): a bank of queries per step, with semantic prompts, ISC, PCA initialisation and IC."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -8,17 +7,18 @@ import torch
 from torch import Tensor
 
 from crisp.compute import Compute
-from crisp.data.batch import Batch
 from crisp.data.scenarios import Step
-from crisp.methods.method import Method, all_stages
+from crisp.errors import InputError
+from crisp.methods.method import Method
 from crisp.model import banks
-from crisp.model.decoder import Decoded, Injection
-from crisp.model.network import Network
+from crisp.model.decoder import Injection
 from crisp.model.query_init import new_queries
 from crisp.model.text import prompt_encoder
-from crisp.settings import Config, Recipe, TextEncoder
+from crisp.plugins import Initialiser, added, custom_settings
+from crisp.seeds import seed_of
+from crisp.settings import Config, Recipe
 from crisp.tensors import Tensors
-from crisp.training.learner import Company, Learner
+from crisp.training.learner import Company, Learner, Pass
 from crisp.training.losses import consistency_loss, correlation_loss, cosines
 
 PROMPTS = "prompts"
@@ -45,7 +45,7 @@ def _new_bank(weights: Tensors, config: Config, step: Step) -> Tensors:
     class_mlp = banks.under(weights, banks.NO_OBJECT_MLP, banks.class_mlp_name(bank))
     last = banks.under(class_mlp, banks.class_mlp_name(bank) + ".layers.2")
     return {
-        banks.start_name(bank): new_queries(old, count, settings.init, step.seed(config)),
+        banks.start_name(bank): _start(old, count, config, step),
         **{banks.position_name(bank, layer): position for layer in range(config.model.decoder_layers)},
         **banks.under(weights, banks.mask_mlp_name(0), banks.mask_mlp_name(bank)),
         **class_mlp,
@@ -54,17 +54,28 @@ def _new_bank(weights: Tensors, config: Config, step: Step) -> Tensors:
     }
 
 
-@dataclass
+def _start(old: list[Tensor], count: int, config: Config, step: Step) -> Tensor:
+    init = config.incremental.init
+    if not (own := added(config, Initialiser).get(init.method)):
+        return new_queries(old, count, init, step.seed(config))
+    rng = torch.Generator().manual_seed(seed_of("queries", init.seed, step.seed(config)))
+    queries = own.start([bank.to("cpu", copy=True) for bank in old], count, custom_settings(config)[init.method], rng)
+    if queries.shape != (wanted := (count, old[0].shape[1])):
+        raise InputError(f"The initialiser {init.method} returns {list(queries.shape)}. Make it {list(wanted)}.")
+    return queries
+
+
 class CrispLearner(Learner):
-    classes: tuple[str, ...]
-    text_encoder: TextEncoder | None
+    @cached_property
+    def stages(self) -> list[int]:
+        last = self.config.model.decoder_layers
+        return [0, last] if self.step.index and self.config.incremental.stages == "first_last" else super().stages
 
     @cached_property
     def _tokens(self) -> Tensor:
-        assert self.text_encoder
-        return prompt_encoder(self.text_encoder, self.compute).tokenise(
-            [name.replace("_", " ") for name in self.classes]
-        )
+        assert self.config.text_encoder
+        names = [name.replace("_", " ") for name in self.step.classes]
+        return prompt_encoder(self.config.text_encoder, self.compute).tokenise(names)
 
     def inputs(self, company: Company) -> Tensors:
         """The prompts [R, K, D], which are zero for a trial that uses none."""
@@ -75,8 +86,8 @@ class CrispLearner(Learner):
         if not contexts:
             return {}
         prompts = torch.stack(list(contexts.values()))
-        if self.text_encoder:
-            prompts = prompt_encoder(self.text_encoder, self.compute)(self._tokens, prompts, width)
+        if self.config.text_encoder:
+            prompts = prompt_encoder(self.config.text_encoder, self.compute)(self._tokens, prompts, width)
         rows = torch.tensor(list(contexts), device=prompts.device)
         return {PROMPTS: prompts.new_zeros(len(company.trainees), *prompts.shape[1:]).index_copy(0, rows, prompts)}
 
@@ -101,16 +112,15 @@ class CrispLearner(Learner):
         entered = enter(once)
         return lambda _: entered
 
-    def extra_losses(self, company: Company, decoded: Decoded, batch: Batch) -> Tensors:
+    def extra_losses(self, done: Pass) -> Tensors:
+        company, batch = done.company, done.batch
         start = company.heads[banks.start_name(self.bank)]
         isc = ic = start.new_zeros(1, len(start))
         if any(trainee.loss_weights["isc"] for trainee in company.trainees):
             by_cosine = company.each("by cosine", lambda recipe: recipe.isc_similarity == "cosine")
-            isc = consistency_loss(start, company.heads[PROMPTS], by_cosine)[None] * (
-                len(batch.labels) / len(batch.all_labels)
-            )
+            isc = consistency_loss(start, company.heads[PROMPTS], by_cosine)[None] * batch.share
         if any(trainee.loss_weights["ic"] for trainee in company.trainees):
-            ic = correlation_loss(torch.stack(decoded.states), self._ic_target(company, start), batch)
+            ic = correlation_loss(torch.stack(done.decoded.states), self._ic_target(company, start), batch)
         return {"isc": isc, "ic": ic}
 
     def _ic_target(self, company: Company, start: Tensor) -> Tensor:
@@ -124,18 +134,17 @@ class CrispLearner(Learner):
         )
 
 
-def learner(network: Network, config: Config, step: Step, compute: Compute) -> Learner:
-    stages = all_stages(config)
-    if step.index and config.incremental.stages == "first_last":
-        stages = [stages[0], stages[-1]]
-    return CrispLearner(network, step.index > 0, step.index, stages, compute, step.classes, config.text_encoder)
-
-
 CRISP = Method(
-    heads="banks",
+    base="crisp",
     steps="banks",
     freezes=True,
     grow=grow,
-    learner=learner,
-    unread=("incremental.backbone_lr_factor", "incremental.loss.distillation"),
+    learner=CrispLearner,
+    reads=(
+        "incremental.init",
+        "incremental.queries",
+        "incremental.stages",
+        "inference.delta_base",
+        "inference.delta_new",
+    ),
 )

@@ -5,9 +5,8 @@ import torch
 from crisp.compute import Compute
 from crisp.data.scenarios import Step
 from crisp.methods.eclipse import PARTS_OFF
-from crisp.methods.method import Method, all_stages
+from crisp.methods.method import Method
 from crisp.model.banks import LINEAR_CLASSES, random_linear
-from crisp.model.network import Network
 from crisp.settings import Config
 from crisp.tensors import Tensors
 from crisp.training.learner import Learner
@@ -24,23 +23,12 @@ def grow(weights: Tensors, config: Config, step: Step, rng: torch.Generator, com
     }
 
 
-def learner(network: Network, config: Config, step: Step, compute: Compute) -> Learner:
-    return Learner(network, frozen=False, bank=0, stages=all_stages(config), compute=compute)
-
-
 FT = Method(
-    heads="linear",
+    base="ft",
     steps="ft",
     freezes=False,
     grow=grow,
-    learner=learner,
+    learner=Learner,
+    reads=("incremental.backbone_lr_factor",),
     fixed=PARTS_OFF,
-    unread=(
-        "incremental.init",
-        "incremental.queries",
-        "incremental.stages",
-        "incremental.loss.distillation",
-        "inference.delta_base",
-        "inference.delta_new",
-    ),
 )

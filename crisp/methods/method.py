@@ -8,7 +8,6 @@ import torch
 
 from crisp.compute import Compute
 from crisp.data.scenarios import Step
-from crisp.model.network import Network
 from crisp.settings import Config
 from crisp.tensors import Tensors
 from crisp.training.learner import Learner
@@ -16,20 +15,22 @@ from crisp.training.learner import Learner
 
 @dataclass(frozen=True)
 class Method:
-    heads: str
-    """Names its step-0 recipe. Methods with equal heads and equal `base` settings share a base."""
+    base: str
+    """The method that trains its step 0. With equal `base` settings, the two share that base."""
     steps: str
     """Names what its later steps do, apart from their settings."""
     freezes: bool
     """Whether later steps leave the network as it is and add a bank, so that trials can share a pack."""
     grow: Callable[[Tensors, Config, Step, torch.Generator, Compute], Tensors]
     """From the weights so far to the first values of the heads that a step adds or changes."""
-    learner: Callable[[Network, Config, Step, Compute], Learner]
+    learner: type[Learner]
+    keeps: str | None = None
+    """A pattern for the names of earlier tensors that stay frozen while the network trains."""
+    reads: tuple[str, ...] = ()
+    """Its own settings or sections. They have no effect on a method that does not list them."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
     """Settings that it overrides, by dotted key."""
-    unread: tuple[str, ...] = ()
-    """Settings or sections that have no effect on it."""
-
-
-def all_stages(config: Config) -> list[int]:
-    return list(range(config.model.decoder_layers + 1))
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Its values for settings that are null."""
+    rewrite: Callable[[Config], Mapping[str, Any]] | None = None
+    """For a method that is another one in disguise: the settings that make it so."""

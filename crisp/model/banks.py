@@ -6,7 +6,7 @@ A leading axis of length one stands for a tensor that all trials share.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import count, pairwise, takewhile
 
 import torch
 import torch.nn.functional as F
@@ -40,6 +40,11 @@ def class_mlp_name(bank: int) -> str:
 
 def context_name(bank: int) -> str:
     return HEAD + f"sem_prompter.learnable_prompts.{bank}.weight"
+
+
+def past_no_object_name(bank: int) -> str:
+    """The no-object MLP as it was after the bank's own step."""
+    return HEAD + f"class_embed.past.{bank}"
 
 
 def banks_in(weights: Tensors) -> range:
@@ -101,6 +106,14 @@ class QuerySets:
     def mask_mlp(self, normed: Tensor) -> Tensor:
         return self.heads.mlp(mask_mlp_name(self.bank), normed)
 
+    def own_logits(self, normed: Tensor) -> Tensor:
+        """Those of the bank's own classes and of no-object, which no later step changes."""
+        heads, past = self.heads, past_no_object_name(self.bank)
+        if LINEAR_CLASSES + ".weight" in heads.trials[0]:
+            return heads.class_logits(normed)
+        no_object = past if past + ".layers.0.weight" in heads.trials[0] else NO_OBJECT_MLP
+        return torch.cat([heads.mlp(name, normed) for name in (class_mlp_name(self.bank), no_object)], -1)
+
 
 def manipulate(raw: Tensor, own: range, delta: float) -> Tensor:
     """ECLIPSE's logit manipulation for queries [..., K+1] of the bank whose classes are `own`."""
@@ -121,8 +134,9 @@ def random_linear(name: str, inputs: int, outputs: int, rng: torch.Generator) ->
     return {name + part: torch.empty(shape).uniform_(-bound, bound, generator=rng) for part, shape in shapes.items()}
 
 
-def random_mlp(name: str, width: int, outputs: int, rng: torch.Generator) -> Tensors:
-    layers = [random_linear(f"{name}.layers.{i}", width, size, rng) for i, size in enumerate((width, width, outputs))]
+def random_mlp(name: str, width: int, outputs: int, rng: torch.Generator, inputs: int | None = None) -> Tensors:
+    sizes = pairwise((inputs or width, width, width, outputs))
+    layers = [random_linear(f"{name}.layers.{i}", *own, rng) for i, own in enumerate(sizes)]
     return layers[0] | layers[1] | layers[2]
 
 

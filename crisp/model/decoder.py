@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from crisp.compute import product_dtype
+from crisp.model.adapters import adapted
 from crisp.model.attention import Attention
 from crisp.model.banks import QuerySets
 from crisp.model.deformable import LEVELS
 from crisp.model.features import Features
-from crisp.model.pixel_decoder import resize
-from crisp.model.positions import clip_code
+from crisp.model.positions import clip_code, image_code
 from crisp.settings import Model
 
 Injection = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -84,9 +84,9 @@ class Decoder(nn.Module):
         levels = [self._level(features, index) for index in range(min(depth, LEVELS))]
         decoded = Decoded([], [], [])
 
-        def predict(x: Tensor) -> Tensor:
+        def predict(x: Tensor, last: bool = False) -> Tensor:
             decoded.states.append(x)
-            decoded.normed.append(self.decoder_norm(x))
+            decoded.normed.append(self.decoder_norm(adapted(sets.heads, x, decoded.normed[-1]) if last else x))
             decoded.embeddings.append(sets.mask_mlp(decoded.normed[-1]))
             return x
 
@@ -96,19 +96,18 @@ class Decoder(nn.Module):
             bias = _attention_bias(decoded.embeddings[-1], mask_features)
             x = self.transformer_cross_attention_layers[layer](x, position, keys, memory, bias)
             x = self.transformer_self_attention_layers[layer](x, position, inject)
-            x = predict(self.transformer_ffn_layers[layer](x))
+            x = predict(self.transformer_ffn_layers[layer](x), layer == depth - 1)
         return decoded
 
     def _level(self, features: Features, index: int) -> tuple[Tensor, Tensor, Tensor]:
         """A level's memory with and without its position code, and the mask features at its size: [B, T*H*W, .]."""
         level, embed = features.levels[index], self.level_embed.weight[index]
-        clips, frames, height, width, _ = level.shape
+        _, frames, height, width, _ = level.shape
+        code = image_code(height, width, embed) if features.still else clip_code(frames, height, width, embed)
         dtype = product_dtype(level)
-        keys = level.to(dtype) + (clip_code(frames, height, width, embed) + embed).to(dtype)
+        keys = level.to(dtype) + (code + embed).to(dtype)
         memory = level.to(dtype) + embed.to(dtype)
-        # Resizing is linear, so resized features give the resized logits of every query of every trial.
-        small = resize(features.masks.detach().flatten(0, 1).permute(0, 3, 1, 2), (height, width))
-        return keys.flatten(1, 3), memory.flatten(1, 3), small.permute(0, 2, 3, 1).reshape(clips, -1, small.shape[1])
+        return keys.flatten(1, 3), memory.flatten(1, 3), features.masks_at(height, width)
 
 
 @torch.no_grad()

@@ -65,8 +65,11 @@ def mix_by_sampling(values: Tensor, offsets: Tensor, logits: Tensor, shapes: Sha
         grid = centres + offset * offset.new_tensor([2 / width, 2 / height])
         # Points go before tokens, so that the sum over points adds whole rows.
         sampled = F.grid_sample(plane.unflatten(-1, (height, width)), grid.transpose(1, 2), align_corners=False)
-        total = total + (sampled * weight.mT[:, None]).sum(2)
-    return torch.as_tensor(total).view(frames, -1, tokens).mT
+        total = total + (sampled * weight.mT.contiguous()[:, None]).sum(2)
+    mixed = torch.as_tensor(total)
+    if mixed.requires_grad:  # Its gradient arrives transposed, which would slow every product above.
+        mixed.register_hook(Tensor.contiguous)
+    return mixed.view(frames, -1, tokens).mT
 
 
 def mix_by_lookup(values: Tensor, offsets: Tensor, logits: Tensor, shapes: Shapes) -> Tensor:

@@ -70,12 +70,12 @@ class GroupNormedConv(nn.Conv2d):
 
 
 class PixelDecoder(nn.Module):
-    def __init__(self, sizes: Model) -> None:
+    def __init__(self, sizes: Model, channels: list[int]) -> None:
         super().__init__()
-        finest, *coarser = sizes.backbone.out_channels
+        finest, *coarser = channels
         self.input_proj = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(channels, sizes.width, 1), GroupNorm(NORM_GROUPS, sizes.width))
-            for channels in reversed(coarser)
+            nn.Sequential(nn.Conv2d(inputs, sizes.width, 1), GroupNorm(NORM_GROUPS, sizes.width))
+            for inputs in reversed(coarser)
         )
         self.transformer = Encoder(sizes)
         self.adapter_1 = GroupNormedConv(finest, sizes.width, 1)

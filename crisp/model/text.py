@@ -1,8 +1,7 @@
 """Semantic prompts: a learned token per class, passed with the class name through a frozen open_clip text encoder."""
 
-import logging
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from crisp.compute import Compute, full
-from crisp.downloads import downloaded
+from crisp.downloads import downloaded, hub_file
 from crisp.errors import InputError, suggest
 from crisp.model.network import precast
 from crisp.settings import TextEncoder
@@ -27,29 +26,13 @@ def locate_text_weights(settings: TextEncoder) -> Path:
         hint = suggest(settings.name, open_clip.list_models())
         raise InputError(f"text_encoder.name is {settings.name!r}, which open_clip does not list.{hint}")
     if source := open_clip.get_pretrained_cfg(settings.name, settings.weights):
-        return downloaded(f"{settings.name}-{settings.weights}", lambda: _fetch(settings, source))
+        repository, download = source.get("hf_hub", "").rstrip("/"), partial(open_clip.download_pretrained, source)
+        fetch = partial(hub_file, repository, _HUB_FILE, "text_encoder.weights", download)
+        return downloaded(f"{settings.name}-{settings.weights}", fetch)
     if not Path(settings.weights).is_file():
         tags = ", ".join(open_clip.list_pretrained_tags_by_model(settings.name))
         raise InputError(f"text_encoder.weights is {settings.weights!r}. Give a file, or one of: {tags}.")
     return Path(settings.weights)
-
-
-def _fetch(settings: TextEncoder, source: dict[str, Any]) -> Path:
-    import open_clip
-    from huggingface_hub import try_to_load_from_cache
-
-    # Weights that are already here need no network, which compute nodes often lack.
-    repository = source.get("hf_hub", "").rstrip("/")
-    if repository.count("/") == 1 and isinstance(cached := try_to_load_from_cache(repository, _HUB_FILE), str):
-        return Path(cached)
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        return Path(open_clip.download_pretrained(source))
-    except OSError as error:
-        raise InputError(
-            f"Cannot download the text encoder {settings.name} ({settings.weights}): {' '.join(str(error).split())} "
-            "Run `crisp-sweep fetch` where the model hub can be reached, or give a file as text_encoder.weights."
-        ) from None
 
 
 class PromptEncoder:

@@ -17,6 +17,7 @@ from crisp.seeds import seed_of
 from crisp.settings import Config
 from crisp.training.checkpoints import run_resumably
 from crisp.training.events import Diverged, Progress
+from crisp.training.imported import imported_weights
 from crisp.training.loop import Loop
 from crisp.training.pretraining import pretraining_loop
 from crisp.training.setup import step_loop
@@ -62,13 +63,17 @@ def ensure_base(config: Config, task: Task, root: Path, compute: Compute) -> Gen
         yield from train(pretraining_loop(config, compute), pretrained, "pretraining", ())
 
     def step_0() -> Work:
+        if path := config.base.checkpoint:
+            weights = compute.place(imported_weights(path, config, task.steps[:1]))
+            save_step(base, weights, None, {"step": 0, "classes": task.steps[0].classes, "losses": []})
+            return
         if config.pretrain.iterations:
             yield from once(pretrained, "pretraining", pretrain)
             start = load_step(pretrained).weights
             start = {name: tensor for name, tensor in start.items() if name not in under(start, LINEAR_CLASSES)}
         else:
             start = starting_weights(config.model, seed_of("start", config.seed))
-        loop = step_loop([(config, start)], ClipSampler(task.train, task.steps[0], config), task.steps[0], compute)
+        loop = step_loop([(config, start)], ClipSampler(task, task.steps[0], config), task.steps[0], compute)
         yield from train(loop, base, "step 0", task.steps[0].classes)
 
     yield from once(base, "base", step_0)

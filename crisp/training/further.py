@@ -8,11 +8,12 @@ from crisp.cache import Cache
 from crisp.compute import Compute
 from crisp.data.clips import ClipSampler
 from crisp.data.scenarios import Step
-from crisp.data.task import Task, check_task, load_parts
+from crisp.data.task import Task, check_frames, check_task, load_parts
 from crisp.errors import InputError
 from crisp.evaluation.metrics import Record
-from crisp.evaluation.validation import Validation, record_after, tables_of
-from crisp.methods import METHODS
+from crisp.evaluation.observation import tables_of
+from crisp.evaluation.validation import Validation, record_after
+from crisp.methods import method_of
 from crisp.model.banks import banks_in
 from crisp.model.network import Network
 from crisp.settings import Config
@@ -31,6 +32,7 @@ def further_task(model: Trained, config: Config) -> Task:
     if not new:
         raise InputError("The training videos hold no class that the model lacks. Give a data.train with new classes.")
     check_task(Task(parts, [Step(len(model.steps), new, len(known))]))
+    check_frames(config.data)
     return Task(parts, [*model.steps, Step(len(model.steps), new, len(known))])
 
 
@@ -39,9 +41,9 @@ def teach(
 ) -> Generator[Progress, None, tuple[Trained, list[Record]]]:
     """The taught model, and two records on the new validation videos: before the step, and after it."""
     step, before = task.steps[-1], compute.place(model.weights)
-    network = Network.frozen(config.model, before, compute)
-    frozen = network if METHODS[config.method].freezes else None
-    loop = step_loop([(config, before)], ClipSampler(task.train, step, config), step, compute, frozen)
+    network = Network.frozen(config, before, compute)
+    frozen = network if method_of(config).freezes else None
+    loop = step_loop([(config, before)], ClipSampler(task, step, config), step, compute, frozen)
     loop.cache = Cache(config.cache.pool_gb if loop.pool else 0)
     with closing(run_resumably(loop, checkpoint, config.checkpoint_seconds)) as iterations:
         for share in iterations:
@@ -55,7 +57,7 @@ def teach(
     validation = Validation(task, "valid", config, compute, Cache(config.cache.validation_gb if frozen else 0))
     records: list[Record] = []
     tables: list[Tensors] = []
-    for weights, own in ((before, network), (after, frozen or Network.frozen(config.model, after, compute))):
+    for weights, own in ((before, network), (after, frozen or Network.frozen(config, after, compute))):
         tables = tables if frozen else []
         for bank in banks_in(weights)[len(tables) :]:
             seen = []
@@ -63,7 +65,7 @@ def teach(
                 seen.append(video)
                 yield Progress("scoring", len(seen) / len(validation.videos), 1.0)
             tables += tables_of(seen)
-        curves = validation.curves(validation.raw_logits(weights, tables), tables, config.inference)
+        curves = validation.curves(validation.raw_logits(weights, tables), tables, config)
         records.append(record_after(records, two_steps, curves))
     checkpoint.unlink(missing_ok=True)
     ids, theirs = dict(model.class_ids), {name: number for number, name in task.train.categories.items()}

@@ -46,13 +46,15 @@ class Loop:
             active = [trainee for trainee in self.trainees if trainee.trains_at(iteration)]
             if not active:
                 break
+            batch = self.learner.prepare(batch)
             draws = draw(self.points, batch, self.learner.stages, self.seed, iteration, self.learner.compute)
             self._update(active, self._gradients_in_memory(active, batch, draws, iteration), iteration)
             yield iteration + 1
         for trainee in self.trainees:
             trainee.forget_gradients()
-            if not trainee.diverged and not torch.nn.utils.get_total_norm(trainee.result().values()).isfinite():
+            if not trainee.diverged and not torch.nn.utils.get_total_norm(trainee.trained.values()).isfinite():
                 trainee.diverged = f"iteration {trainee.iterations}: the weights are not finite"
+        self.learner.conclude([trainee for trainee in self.trainees if not trainee.diverged])
 
     def gradients(self, active: list[Trainee], batch: Batch, draws: Draws, iteration: int = 0) -> Tensors:
         """Leave each trainee's gradient on its tensors. Returns the unweighted losses [stages, R] and their `total`."""

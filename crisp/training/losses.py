@@ -1,5 +1,7 @@
 """Unweighted losses, with one value per trial. Those of a batch's parts add up to those of the whole batch."""
 
+from itertools import accumulate
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,18 +13,30 @@ from crisp.training.matcher import UNMATCHED
 from crisp.training.sampling import sample
 
 
-def class_loss(logits: Tensor, match: Tensor, batch: Batch, no_object: Tensor) -> Tensor:
-    """[S, R] from logits [S, B, R, Q, K+1], each object's query [S, N, R] and the no-object weights [R]."""
-    stages, clips, trials, queries, columns = logits.shape
+def query_labels(match: Tensor, batch: Batch, queries: int) -> Tensor:
+    """[S, B, R, Q]: each query's label, from each object's query [S, N, R]."""
     clip, _, label = batch.index
-    stage, trial = (torch.arange(n, device=logits.device) for n in (stages, trials))
+    stage, trial = (torch.arange(n, device=match.device) for n in match.shape[::2])
     # Unmatched objects write their labels into a spare last query.
-    labels = torch.full((stages, clips, trials, queries + 1), NO_OBJECT, device=logits.device)
+    labels = torch.full((len(stage), len(batch.labels), len(trial), queries + 1), NO_OBJECT, device=match.device)
     labels[stage[:, None, None], clip[:, None], trial, match] = label[:, None]
-    labels = labels[..., :queries]
-    entropy = -full(logits).log_softmax(-1).gather(-1, labels[..., None] % columns)[..., 0]
-    weighted = entropy * torch.where(labels == NO_OBJECT, no_object[:, None], 1.0)
-    labelled = sum(min(queries, sum(label != NO_OBJECT for label in own)) for own in batch.all_labels)
+    return labels[..., :queries]
+
+
+def labelled_queries(batch: Batch, queries: int) -> int:
+    """How many queries of the whole batch get the label of a class."""
+    return sum(min(queries, sum(label != NO_OBJECT for label in own)) for own in batch.all_labels)
+
+
+def cross_entropy(log_probabilities: Tensor, labels: Tensor) -> Tensor:
+    return -log_probabilities.gather(-1, labels[..., None] % log_probabilities.shape[-1])[..., 0]
+
+
+def class_loss(log_probabilities: Tensor, labels: Tensor, batch: Batch, no_object: Tensor) -> Tensor:
+    """[S, R] from log-probabilities [S, B, R, Q, K+1], labels [S, B, R, Q] and the no-object weights [R]."""
+    queries = labels.shape[-1]
+    weighted = cross_entropy(log_probabilities, labels) * torch.where(labels == NO_OBJECT, no_object[:, None], 1.0)
+    labelled = labelled_queries(batch, queries)
     return weighted.sum((1, 3)) / (labelled + no_object * (len(batch.all_labels) * queries - labelled))
 
 
@@ -77,6 +91,26 @@ def consistency_loss(queries: Tensor, prompts: Tensor, by_cosine: Tensor) -> Ten
     with exactly(queries.device):
         similarity = torch.where(by_cosine[:, None, None], cosine, queries @ prompts.mT)
     return F.cross_entropy(similarity.mT, cosine.argmax(-1), reduction="none").mean(-1)
+
+
+def contrastive_losses(embeddings: Tensor, match: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """VISAGE's contrast and cosine losses, each [R], from the embeddings [B, R, Q, D] of single frames and each
+    object's query [N, R]. An anchor is compared with the objects of the next frame of its own video."""
+    starts = [0, *accumulate(map(len, batch.labels))]
+    rows = [(f, starts[f] + slot, starts[f + 1] + slot) for f, slots in enumerate(batch.anchors) for slot in slots]
+    if not rows:
+        return (0 * full(embeddings).mean((0, 2, 3)),) * 2
+    frame, now, then = torch.tensor(rows, device=match.device).T
+    trial = torch.arange(match.shape[1], device=match.device)[:, None]
+    earlier, later = full(embeddings[frame, trial, match[now].T]), full(embeddings[frame + 1, trial, match[then].T])
+    matched = ((match[now] != UNMATCHED) & (match[then] != UNMATCHED)).T
+    itself = torch.eye(len(rows), dtype=torch.bool, device=match.device)
+    rivals = ((frame[:, None] == frame) & matched[:, None]) | itself
+    with exactly(match.device):
+        contrast = -(earlier @ later.mT).masked_fill(~rivals, -torch.inf).log_softmax(-1).diagonal(0, -2, -1)
+    cosine = ((cosines(earlier, later) - itself.to(earlier.dtype)).square() * rivals).sum(-1) / rivals.sum(-1)
+    anchors = sum(map(len, (batch.whole or batch).anchors))
+    return (contrast * matched).sum(-1) / anchors, (cosine * matched).sum(-1) / anchors
 
 
 def correlation_loss(states: Tensor, target: Tensor, batch: Batch) -> Tensor:

@@ -32,7 +32,8 @@ class Portions:
             GPU_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else CPU_BYTES
         )
         fitting = max(1, min(self.clips, int(budget / (self.bytes_per_pixel * math.prod(batch.size)))))
-        return math.ceil(len(batch.frames) / math.ceil(len(batch.frames) / fitting))
+        clips = len(batch.frames) // batch.run
+        return math.ceil(clips / math.ceil(clips / fitting))
 
     @contextmanager
     def measuring(self, part: Batch) -> Iterator[None]:

@@ -15,11 +15,12 @@ from crisp.data.scenarios import Step
 from crisp.data.task import load_task
 from crisp.errors import InputError
 from crisp.evaluation.metrics import Record
-from crisp.evaluation.validation import Validation, record_after, tables_of
+from crisp.evaluation.observation import tables_of
+from crisp.evaluation.validation import Validation, record_after
 from crisp.files import copy, read_header
 from crisp.layout import bank_file, checkpoint_file, shared_file, table_file
 from crisp.levels import effective, keys
-from crisp.methods import METHODS
+from crisp.methods import method_of
 from crisp.model.network import Network
 from crisp.seeds import digest
 from crisp.settings import Config
@@ -27,8 +28,9 @@ from crisp.tensors import Tensors, load_tensors, save_tensors
 from crisp.training.base import Work, ensure_base, once
 from crisp.training.checkpoints import run_resumably
 from crisp.training.events import Diverged, Event, Progress, StepDone
-from crisp.training.setup import iterations_of, step_loop
+from crisp.training.setup import step_loop
 from crisp.training.step_files import NOTHING, Snapshot, load_step, save_step
+from crisp.training.trainee import iterations_of
 
 
 @lru_cache(maxsize=1)
@@ -77,7 +79,7 @@ class Pack:
         self._config = config = effective(members[0].config)
         self._keys = keys(config)
         self._task = load_task(config)
-        self._freezes = METHODS[config.method].freezes
+        self._freezes = method_of(config).freezes
         self.compute = Compute.choose(config.precision, device)
         cache = Cache(config.cache.validation_gb if self._freezes else 0)
         parts = ["valid", "test"] if test and self._task.has_test else ["valid"]
@@ -111,7 +113,7 @@ class Pack:
 
     @cached_property
     def _frozen_base(self) -> Network:
-        return Network.frozen(self._config.model, self._base.weights, self.compute)
+        return Network.frozen(self._config, self._base.weights, self.compute)
 
     def _first_step(self) -> Work:
         began = time.perf_counter()
@@ -155,7 +157,7 @@ class Pack:
         began = time.perf_counter()
         lineages, frozen = self._lineages, self._frozen_base if self._freezes else None
         trials = [(lineage.config, lineage.model.weights) for lineage in lineages]
-        loop = step_loop(trials, ClipSampler(self._task.train, step, self._config), step, self.compute, frozen)
+        loop = step_loop(trials, ClipSampler(self._task, step, self._config), step, self.compute, frozen)
         if loop.pool:
             loop.cache = _pools(self._config.cache.pool_gb, self.compute).begin(
                 (self._keys["pack"], self._base.digest, step.index)
@@ -171,7 +173,7 @@ class Pack:
         weights = [trainee.weights | trainee.result() for _, trainee in sound]
         self._seconds["training"] += time.perf_counter() - began
         if sound:
-            network = frozen or Network.frozen(self._config.model, weights[0], self.compute)
+            network = frozen or Network.frozen(self._config, weights[0], self.compute)
             tables = yield from self._observe(network, weights, step)
             for (lineage, trainee), table in zip(sound, tables, strict=True):
                 facts = {"step": step.index, "classes": step.classes, "key": lineage.key, "base": self._keys["base"]}
@@ -216,9 +218,7 @@ class Pack:
             return
         for member in lineage.members:
             records = self._records[member.id, validation.part]
-            records.append(
-                record_after(records, self._task, validation.curves(raw, lineage.tables, member.config.inference))
-            )
+            records.append(record_after(records, self._task, validation.curves(raw, lineage.tables, member.config)))
 
     def _placed(self, model: Snapshot) -> Snapshot:
         return Snapshot(self.compute.place(model.weights), model.digest)

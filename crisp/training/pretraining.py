@@ -4,9 +4,11 @@ from crisp.compute import Compute
 from crisp.data.clips import ClipSampler
 from crisp.data.generated import pretraining_videos
 from crisp.data.scenarios import Step
+from crisp.data.task import Task
 from crisp.model.weights import starting_weights
+from crisp.sections import changed
 from crisp.seeds import seed_of
-from crisp.settings import Base, Clips, Config, changed
+from crisp.settings import Base, Clips, Config
 from crisp.training.loop import Loop
 from crisp.training.setup import step_loop
 
@@ -27,4 +29,4 @@ def pretraining_loop(config: Config, compute: Compute) -> Loop:
     videos = pretraining_videos(min(settings.iterations * settings.batch, MOST_VIDEOS), settings.size, settings.seed)
     step = Step(0, tuple(videos.categories.values()))
     start = starting_weights(config.model, plain.seed)
-    return step_loop([(plain, start)], ClipSampler(videos, step, plain), step, compute)
+    return step_loop([(plain, start)], ClipSampler(Task({"train": videos}, [step]), step, plain), step, compute)

@@ -1,31 +1,45 @@
 """One trial's share of a step: the tensors it trains, and its own optimiser, schedule, clipping and loss scale."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from crisp.compute import Compute
-from crisp.settings import Schedule
+from crisp.data.scenarios import Step
+from crisp.plugins import LossSettings, custom_settings
+from crisp.settings import Config
 from crisp.tensors import Tensors
 
-_NO_DECAY = re.compile(r"norm|input_proj\.\d\.1|level_embed|\.query_|prompt_feat|prompt_embed|learnable_prompts")
-_CONSTANT = re.compile(r"^backbone\..*\.norm\.")
+_NO_DECAY = re.compile(
+    r"norm|\.bn\d*\.|input_proj\.\d\.1|level_embed|\.query_|prompt_feat|prompt_embed|learnable_prompts|position_bias"
+)
+
+
+def iterations_of(config: Config, step: Step) -> int:
+    return config.incremental.iterations_per_class * len(step.classes) if step.index else config.base.iterations
 
 
 class Trainee:
-    def __init__(self, frozen: Tensors, start: Tensors, schedule: Schedule, iterations: int, compute: Compute) -> None:
-        """`frozen` is already on the device; `start` holds the first values of all that this step changes."""
-        self.schedule = schedule
+    def __init__(
+        self, config: Config, step: Step, frozen: Tensors, start: Tensors, compute: Compute, constants: Container[str]
+    ) -> None:
+        """`frozen` is already on the device. `start` holds the first values of all that this step adds or changes,
+        which trains unless its name is among the `constants`."""
+        self.schedule = schedule = config.incremental if step.index else config.base
+        self.iterations = iterations_of(config, step)
+        self.custom = custom_settings(config) if step.index else {}
         self.loss_weights: dict[str, float] = schedule.loss.model_dump(exclude_none=True)
-        self.iterations = iterations
+        self.loss_weights |= {name: own.weight for name, own in self.custom.items() if isinstance(own, LossSettings)}
         self.trained: Tensors = {
             name: nn.Parameter(tensor.detach().to(compute.device, compute.dtype, copy=True))
             for name, tensor in sorted(start.items())
-            if not _CONSTANT.match(name)
+            if name not in constants
         }
-        self.weights = frozen | compute.place({n: t for n, t in start.items() if n not in self.trained}) | self.trained
+        self.constants = compute.place({name: tensor for name, tensor in start.items() if name in constants})
+        self.weights = frozen | self.constants | self.trained
         self.diverged: str | None = None
         self.curve: list[dict[str, float]] = []
         """The unweighted losses at up to a hundred iterations."""
@@ -65,13 +79,14 @@ class Trainee:
             tensor.grad = None
 
     def result(self) -> Tensors:
-        return {name: tensor.detach() for name, tensor in self.trained.items()}
+        """All that the step has added or changed."""
+        return {name: tensor.detach() for name, tensor in (self.constants | self.trained).items()}
 
     def state(self) -> tuple[Tensors, dict[str, Any]]:
         """All that `restore` needs to continue exactly."""
         moments = self._optimiser.state_dict()["state"]
         tensors = {f"{index}/{kind}": tensor for index, own in moments.items() for kind, tensor in own.items()}
-        return tensors | self.result(), {
+        return tensors | self.trained, {
             "scaler": self.scaler.state_dict(),
             "diverged": self.diverged,
             "curve": self.curve,

@@ -7,10 +7,10 @@ import site
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from crisp.downloads import FOLDER_VARIABLE
 from crisp.errors import InputError
 from sweeper.devices import Node
 
@@ -52,18 +52,11 @@ def connected(address: str | None, local: Node) -> Iterator[None]:
             ray.shutdown()
 
 
-def _in_job() -> bool:
-    return FOLDER_VARIABLE in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
-
-
 def _join(address: str) -> None:
     import ray
 
     try:
-        weights = os.environ.get(FOLDER_VARIABLE)
-        # A submitted job already has its environment, and Ray refuses a second value for the same variable.
-        passed = {FOLDER_VARIABLE: str(Path(weights).expanduser().resolve())} if weights and not _in_job() else {}
-        ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": passed} if passed else None)
+        ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]} Check the address, and that "
@@ -82,9 +75,11 @@ def private_home(scratch: Path) -> dict[str, str]:
 
 def _start(scratch: Path, local: Node) -> None:
     import ray
+    from ray._private import services
 
-    home = str(Path.home())
-    with patch.dict(os.environ, private_home(scratch)):
+    # A signal to our process group, as `timeout` sends it, must leave the cluster alive while the packs save.
+    home, apart = str(Path.home()), partial(services.ConsolePopen, process_group=0)
+    with patch.dict(os.environ, private_home(scratch)), patch.object(services, "ConsolePopen", apart):
         ray.init(
             "local",
             num_cpus=local.cpus,

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-from collections.abc import Mapping
 
 from crisp.errors import InputError
 
@@ -28,9 +27,9 @@ class Jobs:
                 f"address, such as {DEFAULT_ADDRESS}, and the cluster's token as RAY_AUTH_TOKEN."
             ) from None
 
-    def run(self, entrypoint: str, environment: Mapping[str, str]) -> int:
+    def run(self, entrypoint: str) -> int:
         """Submit, and follow the log until the job ends. Returns its exit status."""
-        job = self._client.submit_job(entrypoint=entrypoint, runtime_env={"env_vars": dict(environment)})
+        job = self._client.submit_job(entrypoint=entrypoint)
         print(f"Submitted {job}. Ctrl-C stops following it; `ray job stop {job}` stops the sweep.", file=sys.stderr)
         asyncio.run(self._follow(job))
         info = self._client.get_job_info(job)

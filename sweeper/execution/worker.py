@@ -13,6 +13,7 @@ import ray
 import torch
 from ray import tune
 
+from crisp.downloads import FOLDER_VARIABLE
 from crisp.errors import InputError
 from crisp.training.events import Event, Progress, StepDone
 from crisp.training.pack import Member, Pack
@@ -29,6 +30,8 @@ class Order:
     claim: Claim
     expected: Expectations | None
     """What to check first on a cluster's node."""
+    weights: Path | None
+    """The driver's folder of downloaded weights. Ray's own way to pass variables would expand each `$` in it."""
     members: list[Member] = field(default_factory=list)
     test: bool = False
     verdicts: Any = None
@@ -91,6 +94,8 @@ class PackWorker(tune.Trainable):
         self._events.close()
 
     def _run(self, order: Order) -> Generator[Event | Placed, None, None]:
+        if order.weights:
+            os.environ[FOLDER_VARIABLE] = str(order.weights)
         if order.expected:
             order.expected.check()
         torch.set_num_threads(order.claim.cpus)

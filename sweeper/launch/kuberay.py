@@ -1,6 +1,5 @@
 """The KubeRay manifest."""
 
-import json
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from importlib.resources import files
@@ -15,13 +14,12 @@ from sweeper.spec.models import KubeRay
 from sweeper.spec.reading import dump_yaml
 
 
-def ray_job(settings: KubeRay, entrypoint: str, environment: Mapping[str, str]) -> str:
+def ray_job(settings: KubeRay, entrypoint: str) -> str:
     resources = {"cpu": str(settings.cpus), "memory": settings.memory}
     secret = {"secretKeyRef": {"name": settings.wandb_secret, "key": "WANDB_API_KEY"}}
     values = settings.model_dump(mode="json") | {
         "name": f"crisp-sweep-{digest(entrypoint)[:8]}",
         "entrypoint": entrypoint,
-        "runtime_env": json.dumps({"env_vars": dict(environment)}, ensure_ascii=False),
         "ray_version": version("ray"),
         "resources": resources | ({"nvidia.com/gpu": str(settings.gpus)} if settings.gpus else {}),
         "head_env": [{"name": "WANDB_API_KEY", "valueFrom": secret}] if settings.wandb_secret else [],
@@ -45,4 +43,4 @@ def _filled(node: Any, values: Mapping[str, Any]) -> Any:
         return {key: _filled(child, values) for key, child in node.items()}
     if isinstance(node, list):
         return [_filled(child, values) for child in node]
-    return json.loads(json.dumps(values[node[1:]])) if isinstance(node, str) and node.startswith("@") else node
+    return values[node[1:]] if isinstance(node, str) and node.startswith("@") else node

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from crisp.downloads import FOLDER_VARIABLE
+from crisp.downloads import FOLDER_VARIABLE, weights_folder
 from crisp.errors import InputError
 from crisp.files import write_text
 from sweeper.folder import Folder
@@ -21,7 +21,7 @@ def fetch(spec: Spec) -> list[Path]:
     """Check the spec, which downloads whatever weights any of its trials may need. Returns their files."""
     from sweeper.plan import checked_studies
 
-    return sorted({path for study in checked_studies(spec) for path in study.weights})
+    return sorted({path for study in checked_studies(spec) for path in study.files})
 
 
 def launch(
@@ -33,15 +33,14 @@ def launch(
     if address and target != "ray":
         raise InputError(f"--on {target} starts a cluster of its own. Leave --address out, or use --on ray.")
     # Every node sees the sweep's folder, which cannot be said of the user's home.
-    weights = Path(os.environ.get(FOLDER_VARIABLE) or folder.path / "weights").expanduser().resolve()
-    environment = {FOLDER_VARIABLE: str(weights)}
-    run = ["crisp-sweep", *arguments, "--address", "auto"]
+    weights = weights_folder() or folder.path / "weights"
+    run = shlex.join(["env", f"{FOLDER_VARIABLE}={weights}", "crisp-sweep", *arguments, "--address", "auto"])
     if target == "slurm":
         text = batch_script(spec.slurm, arguments, folder.path, weights)
     elif target == "kuberay":
-        text = ray_job(spec.kuberay, shlex.join(run), environment)
+        text = ray_job(spec.kuberay, run)
     else:
-        text = f"{FOLDER_VARIABLE}={shlex.quote(str(weights))} {shlex.join(run)}\n"
+        text = run + "\n"
     if dry_run:
         print(text, end="")
         return 0
@@ -50,7 +49,7 @@ def launch(
 
         jobs = Jobs(address)
         _prepare(spec, folder, weights, target)
-        return jobs.run(shlex.join(run), environment)
+        return jobs.run(run)
     client, name = _CLIENTS[target]
     if not shutil.which(client):
         raise InputError(
@@ -59,6 +58,8 @@ def launch(
     _prepare(spec, folder, weights, target)
     write_text(folder.path / name, text)
     options = [name] if target == "slurm" else ["create", "--filename", name]
+    if target == "slurm" and "%" in str(folder.path):  # Slurm would expand it in the path of the log.
+        options.insert(0, f"--output={str(folder.path).replace('%', '%%')}/slurm-%j.log")
     return 1 if subprocess.run([client, *options], cwd=folder.path).returncode else 0
 
 
@@ -69,7 +70,10 @@ def _prepare(spec: Spec, folder: Folder, weights: Path, target: str) -> None:
 
     studies = checked_studies(spec)
     if target == "kuberay":
-        check_on_volume(spec.kuberay, [folder.path, weights, *(path for study in studies for path in study.inputs)])
+        check_on_volume(
+            spec.kuberay,
+            [folder.path, weights, *(path for study in studies for path in (*study.inputs, *study.config.plugins))],
+        )
     with opened(spec, studies, folder):
         os.environ[FOLDER_VARIABLE] = str(weights)
         fetch(spec)

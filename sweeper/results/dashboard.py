@@ -3,9 +3,19 @@
 import os
 
 from crisp.errors import InputError
+from crisp.files import read_header
+from crisp.layout import bank_file
 from sweeper.results.status import Status
 from sweeper.results.uploads import logged_in
 from sweeper.spec.models import Wandb
+
+
+def _losses(status: Status) -> list[str]:
+    """Those that some study's trials log."""
+    firsts = [trial for study in status.studies for trial in study.trials[:20] if trial.steps[1:]]
+    curves = [read_header(bank_file(status.folder.trial(trial.id), 1))["losses"] for trial in firsts]
+    names = ["total", "class", "bce", "dice", *(name for curve in curves for point in curve[:1] for name in point)]
+    return [name for name in dict.fromkeys(names) if name != "iteration"]
 
 
 def save_dashboard(status: Status, settings: Wandb) -> str:
@@ -32,10 +42,7 @@ def save_dashboard(status: Status, settings: Wandb) -> str:
             panels.LinePlot(x="step", y=[name], title=name)
             for name in ("map", "forgetting", "map_old", "map_new", "ap50", "ar1")
         ],
-        "Losses": [
-            panels.LinePlot(x="iteration", y=[f"loss/{name}"], title=name)
-            for name in ("total", "class", "bce", "dice", "isc", "ic")
-        ],
+        "Losses": [panels.LinePlot(x="iteration", y=[f"loss/{name}"], title=name) for name in _losses(status)],
         "Classes and tracks": [
             panels.WeavePanelSummaryTable(table_name="ap_per_class"),
             panels.MediaBrowser(media_keys=["tracks"]),

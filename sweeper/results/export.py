@@ -3,8 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from crisp.data.annotations import read_categories
+from crisp.data.scenarios import plan_steps
+from crisp.data.task import load_parts
 from crisp.errors import InputError, suggest
-from crisp.files import read_json
+from crisp.files import file_digest, read_json
+from crisp.levels import effective
+from crisp.methods import method_of
+from crisp.model.banks import banks_in
+from crisp.model.weights import read_checkpoint
+from crisp.settings import Config
+from crisp.trained import Trained
+from crisp.training.imported import imported_weights
 from sweeper.folder import Folder
 from sweeper.results.export_folder import check_free, write_export
 from sweeper.results.models import config_of, model_of
@@ -44,6 +54,30 @@ def export(path: Path, to: Path, choice: Choice) -> str:
     return (
         f"Exported trial {trial.id} to {to}. {confirmed or 'It has not been confirmed, so its score is partly luck.'}"
     )
+
+
+def export_checkpoint(path: Path, config: Config, to: Path) -> str:
+    """Export a model that was trained elsewhere. The config gives its sizes, its method and its classes."""
+    check_free(to)
+    config = effective(config)
+    if config.data.categories:
+        categories = {own.id: own.name for own in read_categories(config.data.categories)}
+    else:
+        categories = load_parts(config.data)["train"].categories
+    names = [name for _, name in sorted(categories.items())]
+    steps = plan_steps(names, config.scenario, config.class_order)
+    if method_of(config).freezes:  # It may be from any step of the scenario.
+        steps = steps[: max(1, len(banks_in(read_checkpoint(path))))]
+    ids = {name: number for number, name in categories.items() if any(name in step.classes for step in steps)}
+    write_export(
+        to,
+        Trained(imported_weights(path, config, steps), steps, ids),
+        config,
+        [],
+        {},
+        {"checkpoint": file_digest(path)},
+    )
+    return f"Exported {path} to {to}, with {len(ids)} classes."
 
 
 def _choose(status: Status, choice: Choice) -> Trial:

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.inspection import permutation_importance
@@ -118,7 +118,9 @@ def slice_of(complete: Sequence[Trial], key: str, metric: str) -> Figure:
         axes.margins(x=0.15)
     elif values.min() > 0 and values.max() > 20 * values.min():
         axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if values.max() < 1000 * values.min() else (1,)))
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
     axes.set(xlabel=key, ylabel=metric)
     return figure
 

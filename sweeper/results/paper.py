@@ -10,13 +10,22 @@ from crisp.errors import InputError
 from crisp.settings import Config
 from sweeper.results.status import Status
 from sweeper.results.tables import as_csv
+from sweeper.spec.models import ROW
 from sweeper.spec.reading import read_spec
 
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {"±": r"$\pm$", "✓": r"$\surd$", "\n": " ", "[": "{[}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 _MARKDOWN = {char: "\\" + char for char in "\\`*_[]<>|&~$"} | {"\n": " "}
-_NAMES = {"crisp": "CRISP", "eclipse": "ECLIPSE", "ft": "FT", "map": "mAP", "forgetting": "FR"}
+_NAMES = {"crisp": "CRISP", "eclipse": "ECLIPSE", "ft": "FT", "mib": "MiB", "comformer": "CoMFormer"}
+_NAMES |= {
+    "combo": "CoMBO (adapted)",
+    "joint": "Joint",
+    "visage": "VISAGE",
+    "minvis": "MinVIS",
+    "map": "mAP",
+    "forgetting": "FR",
+}
 
 
 @dataclass(frozen=True)
@@ -83,9 +92,14 @@ def rows_of(sweeps: Sequence[Status]) -> list[Row]:
             sizes = "-".join(str(len(step["classes"])) for step in runs[0])
             scenario = config.scenario if isinstance(config.scenario, str) else sizes
             others = [
-                f"{key}={json.dumps(own)}" for key, own in study.compare.items() if key not in ("method", "scenario")
+                f"{key}={json.dumps(own)}"
+                for key, own in study.compare.items()
+                if key not in ("method", "architecture", "scenario", ROW)
             ]
-            name = first = ", ".join([_NAMES.get(config.method, config.method), *others])
+            system = [_NAMES.get(config.method, config.method), _NAMES.get(config.architecture)]
+            name = first = ", ".join(
+                filter(None, [*([study.compare[ROW]] if ROW in study.compare else system), *others])
+            )
             while (name, scenario) in {(row.name, row.scenario) for row in rows}:
                 name = f"{first} ({status.folder.path.name})" if name == first else name + "'"
             rows.append(Row(name, scenario, config, runs, videos))

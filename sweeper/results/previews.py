@@ -5,7 +5,7 @@ from dataclasses import replace
 from PIL import Image
 
 from crisp.data.task import load_task
-from crisp.evaluation.drawing import draw_tracks
+from crisp.evaluation.drawing import drawn_frames
 from crisp.evaluation.prediction import Predictor
 from sweeper.folder import Folder
 from sweeper.results.models import config_of, model_of
@@ -17,10 +17,8 @@ def previews(folder: Folder, trial: Trial, videos: int, frames: int) -> list[lis
     config = config_of(folder.trial(trial.id))
     model = model_of(folder.path, folder.trial(trial.id), trial.facts, len(trial.steps))
     predictor, strips = Predictor(model, config, "cpu"), []
-    for video in sorted(load_task(config).valid.videos, key=lambda own: -len(own.classes & set(model.classes)))[
-        :videos
-    ]:
+    richest = sorted(load_task(config).valid.videos, key=lambda own: -len(own.classes & set(model.classes)))
+    for video in richest[:videos]:
         short = replace(video, file_names=video.file_names[:: max(1, len(video.file_names) // frames)][:frames])
-        predictions = predictor(short)
-        strips.append([draw_tracks(short, frame, predictions) for frame in range(len(short.file_names))])
+        strips.append(list(drawn_frames(short, predictor(short))))
     return strips

@@ -1,5 +1,6 @@
 """One trial as an offline Weights & Biases run."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,7 @@ from crisp.errors import InputError
 from crisp.evaluation.metrics import METRICS
 from crisp.files import read_header
 from crisp.layout import bank_file
-from crisp.levels import LEVEL_OF, effective
-from crisp.settings import lookup
+from crisp.levels import effective
 from sweeper.folder import Folder
 from sweeper.results.models import config_of
 from sweeper.results.previews import previews
@@ -37,10 +37,15 @@ def config_key(key: str) -> str:
     return key.replace(".", "/")
 
 
+def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(config_key(prefix + name), value)]
+
+
 def write_run(settings: Wandb, folder: Folder, sweep: str, study: Entry, trial: Trial, leads: bool) -> Path:
     """Returns the run's folder."""
-    tree = effective(config_of(folder.trial(trial.id))).model_dump(mode="json")
-    config = {config_key(key): lookup(tree, key) for key in LEVEL_OF}
+    own = config_of(folder.trial(trial.id))
+    config = dict(_flat(effective(own).model_dump(mode="json") | {"method": own.method}))
     with wandb.init(
         project=settings.project,
         entity=settings.entity,

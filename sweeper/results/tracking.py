@@ -66,16 +66,13 @@ class Tracker:
     def _publish(self, trial: Trial, leads: bool) -> None:
         try:
             run = self._written(trial, leads)
+            if self._uploader and not is_uploaded(run):
+                with self._lock:
+                    self._uploader.add(run)
+                    if sum(not own.done() for own in tuple(self._pending)) <= OPEN_RUNS:
+                        self._uploader.advance()
         except Exception as error:
-            logger.warning(
-                "The W&B run of trial %d could not be written, and waits for the next run: %s", trial.id, error
-            )
-            return
-        if self._uploader and not is_uploaded(run):
-            with self._lock:
-                self._uploader.add(run)
-                if sum(not own.done() for own in tuple(self._pending)) <= OPEN_RUNS:
-                    self._uploader.advance()
+            logger.warning("The W&B run of trial %d waits for `crisp-sweep sync`: %s", trial.id, error)
 
     def _written(self, trial: Trial, leads: bool) -> Path:
         from sweeper.results.runs import write_run

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from crisp.errors import InputError
 from crisp.files import write_text
 from crisp.levels import model_facts
 from crisp.training.events import StepDone
@@ -17,7 +18,6 @@ from sweeper.search.rounds import Rounds
 from sweeper.search.sampling import Proposer, rescoring_trials
 from sweeper.search.studies import Study
 from sweeper.search.trials import Trial
-from sweeper.spec.models import Sweep
 from sweeper.spec.reading import to_yaml
 
 FAILURES_IN_A_ROW = 2
@@ -43,9 +43,9 @@ class Job:
 
 class Coordinator:
     def __init__(
-        self, studies: Sequence[Study], sweep: Sweep, record: Record, folder: Folder, on_end: Callable[[Trial], None]
+        self, studies: Sequence[Study], record: Record, folder: Folder, on_end: Callable[[Trial], None]
     ) -> None:
-        self._studies, self._sweep, self._record, self._folder, self._on_end = studies, sweep, record, folder, on_end
+        self._studies, self._record, self._folder, self._on_end = studies, record, folder, on_end
         self._queue: deque[Job] = deque()
         self.running: list[Job] = []
         self.exhausted: set[str] = set()
@@ -56,7 +56,9 @@ class Coordinator:
         self._next_pack = max((trial.pack + 1 for trial in record.trials), default=0)
         for study in studies:
             if study.name not in record.studies:
-                record.save_study(Entry(study.name, study.compare, sweep.objectives, study.identity, study.confirms))
+                record.save_study(
+                    Entry(study.name, study.compare, study.sweep.objectives, study.identity, study.confirms)
+                )
         for trial in record.trials:
             if trial.state == "running":
                 record.set_state(trial, "waiting")
@@ -65,7 +67,7 @@ class Coordinator:
             for trial in self._trials(study):
                 if not trial.ended:
                     packs[trial.pack].append(trial)
-            rounds = Rounds.of(study, sweep, 1)
+            rounds = Rounds.of(study, 1)
             self._queue += [
                 Job(study, own[run.start : run.stop], rounds) for own in packs.values() for run in rounds.cut(len(own))
             ]
@@ -77,17 +79,16 @@ class Coordinator:
     @property
     def counts(self) -> tuple[int, int]:
         """Trials that need no more work in this run, and all trials."""
-        total = sum(len(self._trials(study)) + self._to_ask(study) for study in self._studies)
-        return total - sum(map(self._to_ask, self._studies)) - sum(
-            len(j.live) for j in (*self._queue, *self.running)
-        ), total
+        asked = sum(len(self._trials(study)) for study in self._studies)
+        live = sum(len(job.live) for job in (*self._queue, *self.running))
+        return asked - live, asked + sum(map(self._to_ask, self._studies))
 
     def next_job(self, devices: int) -> Job | None:
         """A pack for a free device, or None if there is none just now."""
         for study in sorted(self._studies, key=lambda study: len(self._trials(study))):
             if not (self._queue or self.error) and self._to_ask(study):
-                self._ask(study, Rounds.of(study, self._sweep, devices))
-        if self.error or not self._queue:
+                self._ask(study, Rounds.of(study, devices))
+        if self.error or not self._queue or not self._intact(self._queue[0].study):
             return None
         job = self._queue.popleft()
         job.since = time.monotonic()
@@ -125,7 +126,7 @@ class Coordinator:
                 self._record.set_state(trial, "complete")
         # A resumed pack reports its earlier steps again, and those have been judged.
         judged = [trial for trial in job.live if len(trial.steps) == done.step + 1]
-        pruned = to_prune(job.rounds.pruner, judged, self._trials(job.study), done.step, self._sweep.objectives)
+        pruned = to_prune(job.rounds.pruner, judged, self._trials(job.study), done.step, job.study.sweep.objectives)
         for trial in pruned:
             self._record.set_state(trial, "pruned")
         for trial in live:
@@ -134,9 +135,12 @@ class Coordinator:
         return [trial.id for trial in pruned]
 
     def job_ended(self, job: Job) -> None:
+        """A pack has left its device. If it was cut short, it is next in line."""
         self.running.remove(job)
         for trial in job.live:
             self._record.set_state(trial, "waiting")
+        if job.live:
+            self._queue.appendleft(job)
         if not any(trial.steps for trial in job.trials) and all(trial.state == "diverged" for trial in job.trials):
             searched = set(job.study.levels.values()) & {"pretrain", "base"}
             if not searched:  # Every further trial of the study would build on the same diverged base.
@@ -156,21 +160,19 @@ class Coordinator:
         job.deaths = 1 if time.monotonic() - job.since > SECONDS_THAT_ARE_PROGRESS else job.deaths + 1
         if job.deaths >= DEATHS_WITHOUT_PROGRESS:
             self.job_failed(job, f"its worker died {job.deaths} times: {cause}")
-            return
-        self.running.remove(job)
-        for trial in job.live:
-            self._record.set_state(trial, "waiting")
-        if job.live:
-            self._queue.appendleft(job)
+        else:
+            self.job_ended(job)
 
     def _ask(self, study: Study, rounds: Rounds) -> None:
         earlier = self._trials(study)
-        training = study.trials - rescoring_trials(study, self._sweep)
+        training = study.trials - rescoring_trials(study)
         rescore = len(earlier) >= training
         if (rounds.waits or rescore) and any(job.study is study for job in self.running):
             return
+        if not self._intact(study):
+            return
         count = min(rounds.size, (study.trials if rescore else training) - len(earlier))
-        proposals = Proposer(study, self._sweep, earlier).propose(count, rescore)
+        proposals = Proposer(study, earlier).propose(count, rescore)
         if len(proposals) < count:
             self.exhausted.add(study.name)
         first, donors, groups = self._record.next_id, self._donors(), defaultdict(list)
@@ -195,6 +197,15 @@ class Coordinator:
         self._queue = deque(sorted(self._queue, key=lambda job: job.trials[0].id))
         for trial in trials:
             self._record.add_trial(trial, study.space.params(trial.params), study.space.distributions)
+
+    def _intact(self, study: Study) -> bool:
+        """Whether its files are still those that its earlier trials read."""
+        try:
+            if key := study.altered:
+                self.error = f"{key} has changed while the sweep ran. Undo the change, and run the same command again."
+        except InputError as error:
+            self.error = str(error)
+        return not self.error
 
     def _to_ask(self, study: Study) -> int:
         return 0 if study.name in self.exhausted else max(0, study.trials - len(self._trials(study)))

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from sweeper.search.studies import Study
-from sweeper.spec.models import Sweep
 
 LARGEST_PACK = 64
 ROUNDS = 4
@@ -22,8 +21,9 @@ class Rounds:
     pruner: str
 
     @classmethod
-    def of(cls, study: Study, sweep: Sweep, devices: int) -> "Rounds":
+    def of(cls, study: Study, devices: int) -> "Rounds":
         """`auto` puts first a few rounds for the sampler to learn from, then full packs, then busy devices."""
+        sweep = study.sweep
         share = 1 if not study.shares else LARGEST_PACK if sweep.share == "auto" else sweep.share
         # A pack runs its encoder for as long as any trial is left, so pruning there saves little and still errs.
         pruner = sweep.pruner if sweep.pruner != "auto" else "median" if share == 1 else "none"

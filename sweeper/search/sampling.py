@@ -11,14 +11,14 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from crisp.errors import InputError
 from crisp.levels import keys
+from crisp.sections import Level
 from crisp.seeds import seed_of
-from crisp.settings import Config, Level
+from crisp.settings import Config
 from sweeper.search.record import direction
 from sweeper.search.rounds import SMALLEST_ROUND
 from sweeper.search.space import Point
 from sweeper.search.studies import MAX_GRID, Study
 from sweeper.search.trials import Trial, pareto_front, ranked
-from sweeper.spec.models import Sweep
 
 RESCORED_SHARE = 0.25
 RESCORED_LEADERS = 3
@@ -32,11 +32,13 @@ class Proposal:
     keys: dict[Level, str]
 
 
-def rescoring_trials(study: Study, sweep: Sweep) -> int:
+def rescoring_trials(study: Study) -> int:
     """How many of a study's last trials keep a leader's training and vary only score-only settings."""
     levels = set(study.levels.values()) - {None}
     return (
-        int(RESCORED_SHARE * study.trials) if "score" in levels and len(levels) > 1 and sweep.sampler != "grid" else 0
+        int(RESCORED_SHARE * study.trials)
+        if "score" in levels and len(levels) > 1 and study.sweep.sampler != "grid"
+        else 0
     )
 
 
@@ -47,7 +49,8 @@ class Proposer:
     follows the number of trials, since a sampler with a fixed seed would repeat its draws after a restart.
     """
 
-    def __init__(self, study: Study, sweep: Sweep, earlier: Sequence[Trial]) -> None:
+    def __init__(self, study: Study, earlier: Sequence[Trial]) -> None:
+        sweep = study.sweep
         self._study, self._sweep, self._earlier = study, sweep, earlier
         self._seen = {trial.key for trial in earlier}
         self._seed = seed_of(study.config.seed, "sampler", len(earlier)) % 2**32

@@ -8,27 +8,36 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic.fields import FieldInfo
 
 from crisp.errors import InputError, suggest
-from crisp.settings import Config, changed, checked, declared, lookup
+from crisp.plugins import additions, custom_settings
+from crisp.sections import changed, checked, declared, lookup
+from crisp.settings import Config
 from sweeper.spec.models import Range
 
 Point = dict[str, Any]
 """From dotted keys to the values of settings."""
-_FIELDS = {key: field for key, _, field in declared(Config)}
-_SECTIONS = {key.rsplit(".", depth)[0] for key in _FIELDS for depth in range(1, key.count(".") + 1)}
 
 
-def entries(table: str, tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _fields(config: Config) -> dict[str, FieldInfo]:
+    """Every setting by dotted key, those of the config's plugins included."""
+    sections = {"": Config} | {f"custom.{name}.": own.settings for name, own in additions(config.plugins).items()}
+    return {key: field for prefix, own in sections.items() for key, _, field in declared(own, prefix)}
+
+
+def entries(table: str, tree: Mapping[str, Any], config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The dotted keys of `search` or `compare` with their entries, also where they are written as nested sections."""
+    fields = _fields(config)
     for name, entry in tree.items():
         key = f"{prefix}{name}"
-        if key in _SECTIONS and isinstance(entry, dict):
-            yield from entries(table, entry, key + ".")
-        elif key in _FIELDS or key in _SECTIONS:
+        section = any(own.startswith(key + ".") for own in fields)
+        if section and isinstance(entry, dict):
+            yield from entries(table, entry, config, key + ".")
+        elif section or key in fields:
             yield key, entry
         else:
-            raise InputError(f"{table} names {key}, which is not a setting.{suggest(key, _FIELDS) or ' Remove it.'}")
+            raise InputError(f"{table} names {key}, which is not a setting.{suggest(key, fields) or ' Remove it.'}")
 
 
 def choices(table: str, key: str, entry: Any, config: Config) -> list[Any]:
@@ -37,7 +46,10 @@ def choices(table: str, key: str, entry: Any, config: Config) -> list[Any]:
         forms = "a list of values" + (", or a range such as {low: 1, high: 5}" if table == "search" else "")
         raise InputError(f"{table}.{key} is {entry!r:.80}. Give {forms}.")
     try:
-        values = [lookup(changed(config, {key: value}).model_dump(mode="json"), key) for value in entry]
+        configs = [changed(config, {key: value}) for value in entry]
+        for own in configs if key.startswith("custom.") else ():
+            custom_settings(own)
+        values = [lookup(own.model_dump(mode="json"), key) for own in configs]
     except InputError as error:
         raise InputError(f"Under {table}, {error}") from None
     return list({json.dumps(value): value for value in values}.values())
@@ -49,7 +61,7 @@ class Space:
 
     @classmethod
     def of(cls, search: Mapping[str, Any], config: Config) -> "Space":
-        return cls({key: _distribution(key, entry, config) for key, entry in entries("search", search)})
+        return cls({key: _distribution(key, entry, config) for key, entry in entries("search", search, config)})
 
     def only(self, keys: set[str]) -> "Space":
         return Space({key: own for key, own in self.distributions.items() if key in keys})
@@ -92,6 +104,8 @@ def _distribution(key: str, entry: Any, config: Config) -> BaseDistribution:
         span = checked(Range, entry)
     except InputError as error:
         raise InputError(f"In the range of search.{key}, {error}") from None
+    if span.step and (span.high - span.low) / span.step > 1e12:
+        raise InputError(f"search.{key} has over a trillion steps. Give a larger step, or none.")
     if span.low > span.high:
         raise InputError(f"search.{key} has low {span.low:g} above high {span.high:g}. Swap them.")
     if span.log and (span.low <= 0 or span.step):
@@ -99,12 +113,12 @@ def _distribution(key: str, entry: Any, config: Config) -> BaseDistribution:
             f"search.{key} is a log range, which needs a low above 0 and no step. Change one or the other."
         )
     choices("search", key, [span.low, span.high], config)
-    step = span.step
-    if float in _types(_FIELDS[key].annotation):
+    step, types = span.step, _types(_fields(config)[key].annotation)
+    if float in types:
         # Optuna warns about a high that is no whole number of steps away, so end at the last step that fits.
         high = round(span.low + step * math.floor((span.high - span.low) / step + 1e-9), 12) if step else span.high
         return FloatDistribution(span.low, high, span.log, step)
-    if int not in _types(_FIELDS[key].annotation) or (step or 1) % 1 or (span.log and span.low < 1):
+    if int not in types or (step or 1) % 1 or (span.log and span.low < 1):
         raise InputError(f"search.{key} cannot take that range. Give whole numbers or a list of choices.")
     low, stride = int(span.low), int(step or 1)
     return IntDistribution(low, int(span.high) - (int(span.high) - low) % stride, span.log, stride)

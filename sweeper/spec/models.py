@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from crisp.errors import InputError
 from crisp.evaluation.metrics import Metric
-from crisp.settings import Config, Settings, checked, setting
+from crisp.sections import Settings, checked, declared, lookup, merge, setting
+from crisp.settings import Config
 
 
 class Range(Settings):
@@ -80,11 +82,19 @@ class KubeRay(Settings):
     wandb_secret: str | None = setting(None, "A Secret with the key WANDB_API_KEY.", pattern=_KUBERNETES_NAME)
 
 
+ROWS, ROW = "rows", "row"
+"""The key of the named rows under `compare`, and that of one row in a study's name."""
+
+
 class Spec(Config):
     search: dict[str, Any] = setting(
         {}, "From dotted keys to a list of choices, or to `{low, high, log, step}`.", "run"
     )
-    compare: dict[str, Any] = setting({}, "From dotted keys to lists of values: one study for each combination.", "run")
+    compare: dict[str, Any] = setting(
+        {},
+        "From dotted keys to lists of values, and from `rows` to named settings: a study for each combination.",
+        "run",
+    )
     sweep: Sweep = setting({}, "The search.", "run")
     resources: Resources = setting({}, "What a pack holds.", "run")
     wandb: Wandb = setting({}, "Logging to Weights & Biases.", "run")
@@ -94,3 +104,29 @@ class Spec(Config):
     @property
     def config(self) -> Config:
         return checked(Config, self.model_dump(include=set(Config.model_fields)))
+
+    @property
+    def rows(self) -> dict[str, dict[str, Any]]:
+        rows = self.compare.get(ROWS) or {}
+        if not isinstance(rows, dict) or not all(isinstance(own, dict | None) for own in rows.values()):
+            raise InputError("compare.rows needs a name and settings for each row, such as `plain: {method: ft}`.")
+        return {str(name): own or {} for name, own in rows.items()}
+
+    def in_row(self, name: str) -> "Spec":
+        """With the settings of a named row, whose `search` replaces the spec's."""
+        if name not in self.rows:
+            raise InputError(
+                f"The sweep has the row {name}, and the spec no longer does. Put it back under compare.rows."
+            )
+        row = dict(self.rows[name])
+        search = row.pop("search", self.search) or {}
+        try:
+            own = checked(Spec, merge(self.model_dump(), row) | {"search": search})
+        except InputError as error:
+            raise InputError(f"In the row {name}, {error}") from None
+        free = {*Config.model_fields, "search"} | {f"sweep.{key}" for key in ("trials", "sampler", "pruner", "share")}
+        before, after = self.model_dump(), own.model_dump()
+        for key, _, _ in declared(Spec):
+            if free.isdisjoint((key, key.partition(".")[0])) and lookup(before, key) != lookup(after, key):
+                raise InputError(f"The row {name} sets {key}, which holds for the whole sweep. Move it out of the row.")
+        return own

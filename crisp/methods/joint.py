@@ -1,0 +1,18 @@
+"""Joint training, the upper bound: one step over all classes, for as many iterations as the whole sequence has."""
+
+from dataclasses import replace
+from typing import Any
+
+from crisp.data.task import load_task
+from crisp.methods.ft import FT
+from crisp.settings import Config
+from crisp.training.trainee import iterations_of
+
+
+def as_one_step(config: Config) -> dict[str, Any]:
+    task = load_task(config)
+    iterations = sum(iterations_of(config, step) for step in task.steps)
+    return {"method": "ft", "scenario": [task.classes], "class_order": None, "base.iterations": iterations}
+
+
+JOINT = replace(FT, rewrite=as_one_step)
