@@ -45,7 +45,7 @@ def effective(config: Config) -> Config:
     """The config with all that its method overrides or fills in."""
     method = method_of(config)
     if method.rewrite:
-        return effective(changed(config, method.rewrite(config)))
+        return effective(changed(config, method.rewrite(config, load_task(config).steps)))
     values = {name: own for name, own in method.defaults.items() if attrgetter(name)(config) is None} | dict(
         method.fixed
     )

@@ -32,5 +32,5 @@ class Method:
     """Settings that it overrides, by dotted key."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Its values for settings that are null."""
-    rewrite: Callable[[Config], Mapping[str, Any]] | None = None
+    rewrite: Callable[[Config, list[Step]], Mapping[str, Any]] | None = None
     """For a method that is another one in disguise: the settings that make it so."""
