@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from crisp.errors import InputError
+from crisp.errors import InputError, brief
 from crisp.files import copy
 
 FOLDER_VARIABLE = "CRISP_WEIGHTS"
@@ -44,6 +44,6 @@ def hub_file(repository: str, name: str, setting: str, download: Callable[[], st
         return Path(download() if download else hf_hub_download(repository, name))
     except Exception as error:  # Its HTTP client raises kinds of its own.
         raise InputError(
-            f"Cannot download {name} of {repository}: {' '.join(str(error).split())[:200]} "
+            f"Cannot download {name} of {repository}: {brief(error)} "
             f"Run `crisp-sweep fetch` where the model hub can be reached, or give a file as {setting}."
         ) from None

@@ -15,6 +15,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
+def brief(cause: object) -> str:
+    """A library's complaint on one line, short enough to quote in a message."""
+    return " ".join(str(cause).split())[:200]
+
+
 def printable(text: str) -> str:
     """Text from a user's file, without the control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

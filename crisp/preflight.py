@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from crisp.compute import Compute
 from crisp.data.sizes import padded_size
 from crisp.data.task import check_frames, check_task, load_task
-from crisp.errors import InputError
+from crisp.errors import InputError, brief
 from crisp.evaluation.average_precision import Detections, Truth, evaluate
 from crisp.evaluation.metrics import Record
 from crisp.evaluation.validation import record_after
@@ -37,7 +37,7 @@ def _check_model(settings: str) -> None:
         except Exception as error:  # A library's model can raise nearly anything.
             raise InputError(
                 f"The backbone {sizes.backbone.name} cannot read frames of {side} x {2 * side}: "
-                f"{' '.join(str(error).split())[:200]} Check model.backbone.options and model.size_divisor; timm's "
+                f"{brief(error)} Check model.backbone.options and model.size_divisor; timm's "
                 "transformers need `dynamic_img_size: true` or `strict_img_size: false`."
             ) from None
     if locate_weights(sizes) or locate_backbone_weights(sizes):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from crisp.data.annotations import read_annotations
 from crisp.data.folders import with_frames
-from crisp.data.frames import pictures_in
+from crisp.data.frames import pictures_in, read_frame
 from crisp.data.videos import Video, Videos
 from crisp.errors import InputError
 
@@ -32,7 +32,7 @@ def read_footage(source: Path, frames: Path | None, scratch: Path) -> tuple[Vide
 def _video_of(folder: Path, source: Path) -> Video:
     if not (names := [path.name for path in pictures_in(folder)]):
         raise InputError(f"{source} holds no frames. Give a folder with the pictures of one video, or a video file.")
-    first = Video(1, 1, 1, names, [], folder).image(0)
+    first = read_frame(folder / names[0])
     return Video(1, first.height, first.width, names, [], folder)
 
 

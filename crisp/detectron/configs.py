@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from crisp.detectron import require_detectron2
-from crisp.errors import InputError
+from crisp.errors import InputError, brief
 from crisp.sections import lookup, merge
 from crisp.settings import SWIN_HEAD
 
@@ -56,7 +56,7 @@ def settings_from(path: Path) -> dict[str, Any]:
         written = CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)
         config.merge_from_other_cfg(CfgNode(written))
     except Exception as error:  # yacs and PyYAML raise many kinds.
-        raise InputError(f"detectron2 cannot read {path}: {' '.join(str(error).split())[:200]} Correct it.") from None
+        raise InputError(f"detectron2 cannot read {path}: {brief(error)} Correct it.") from None
     if (stages := lookup(config, "MODEL.MASK_FORMER.DEC_LAYERS")) is None:
         raise InputError(f"{path} sets no MODEL.MASK_FORMER.DEC_LAYERS. Give a config of Mask2Former.")
     for key, wanted in _REQUIRED.items():

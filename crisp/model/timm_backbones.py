@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from crisp.downloads import downloaded, hub_file
-from crisp.errors import InputError, suggest
+from crisp.errors import InputError, brief, suggest
 from crisp.settings import Backbone, Model
 from crisp.tensors import Tensors
 
@@ -68,6 +68,5 @@ def timm_state(backbone: Backbone, classifier: Tensors, path: Path) -> Tensors:
         try:
             whole = _create(backbone, pretrained=True, pretrained_cfg_overlay={"file": file, "custom_load": False})
         except (RuntimeError, KeyError) as error:
-            reason = " ".join(str(error).split())[:200]
-            raise InputError(f"The weights {path} do not fit {backbone.name}: {reason} Give its own.") from None
+            raise InputError(f"The weights {path} do not fit {backbone.name}: {brief(error)} Give its own.") from None
     return dict(whole.state_dict())

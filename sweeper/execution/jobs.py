@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 
-from crisp.errors import InputError
+from crisp.errors import InputError, brief
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 
@@ -23,7 +23,7 @@ class Jobs:
             self._client.list_jobs()
         except Exception as error:  # Ray's client raises many kinds for an address that does not answer.
             raise InputError(
-                f"Cannot reach Ray's Jobs API at {address}: {' '.join(str(error).split())[:200]} Give the dashboard's "
+                f"Cannot reach Ray's Jobs API at {address}: {brief(error)} Give the dashboard's "
                 f"address, such as {DEFAULT_ADDRESS}, and the cluster's token as RAY_AUTH_TOKEN."
             ) from None
 

@@ -2,11 +2,11 @@
 
 import os
 
-from crisp.errors import InputError
+from crisp.errors import InputError, brief
 from crisp.files import read_header
 from crisp.layout import bank_file
 from sweeper.results.status import Status
-from sweeper.results.uploads import logged_in
+from sweeper.results.uploads import check_logged_in
 from sweeper.spec.models import Wandb
 
 
@@ -20,8 +20,7 @@ def _losses(status: Status) -> list[str]:
 
 def save_dashboard(status: Status, settings: Wandb) -> str:
     """Returns its address."""
-    if not logged_in():
-        raise InputError("You are not logged in to W&B. Run `wandb login`, or set WANDB_API_KEY.")
+    check_logged_in()
     os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
     import wandb
     import wandb_workspaces.reports.v2 as panels
@@ -59,6 +58,6 @@ def save_dashboard(status: Status, settings: Wandb) -> str:
         return workspace.save().url
     except Exception as error:  # Its client raises many kinds for a server that refuses or does not answer.
         raise InputError(
-            f"W&B did not save the workspace: {' '.join(str(error).split())[:200]} Check wandb.entity, and run "
+            f"W&B did not save the workspace: {brief(error)} Check wandb.entity, and run "
             "`crisp-sweep sync` first so that the project exists."
         ) from None

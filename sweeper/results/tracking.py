@@ -12,10 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from threading import Lock
 
-from crisp.errors import InputError
 from crisp.files import write_text
 from sweeper.folder import Folder
-from sweeper.results.uploads import Uploader, is_uploaded, logged_in
+from sweeper.results.uploads import Uploader, check_logged_in, is_uploaded, logged_in
 from sweeper.search.record import Record
 from sweeper.search.trials import Trial, ranked
 from sweeper.spec.models import Wandb
@@ -94,8 +93,7 @@ class Tracker:
 def sync(settings: Wandb, folder: Folder) -> int:
     """Upload every ended trial that W&B lacks. Returns the exit status."""
     folder.read()
-    if not logged_in():
-        raise InputError("You are not logged in to W&B. Run `wandb login`, or set WANDB_API_KEY.")
+    check_logged_in()
     with folder.claimed():
         record = Record(folder.record)
         tracker = Tracker(settings.model_copy(update={"mode": "online"}), folder, record)

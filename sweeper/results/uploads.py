@@ -12,6 +12,8 @@ from netrc import NetrcParseError, netrc
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from crisp.errors import InputError
+
 RUNS_AT_A_TIME = 200
 _NOT_FOR_UPLOADS = ("WANDB_MODE", "WANDB_SERVICE", "WANDB_SILENT", "WANDB_QUIET")
 _RECEIPT = "uploaded"
@@ -23,6 +25,11 @@ def logged_in() -> bool:
         return bool(os.environ.get("WANDB_API_KEY")) or host in netrc(os.environ.get("NETRC")).hosts
     except (OSError, NetrcParseError):
         return False
+
+
+def check_logged_in() -> None:
+    if not logged_in():
+        raise InputError("You are not logged in to W&B. Run `wandb login`, or set WANDB_API_KEY.")
 
 
 def is_uploaded(run: Path) -> bool:

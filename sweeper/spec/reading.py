@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from crisp.errors import InputError, suggest
+from crisp.errors import InputError, brief, suggest
 from crisp.sections import Settings, checked, merge
 from sweeper.spec.models import ROWS, Spec
 
@@ -104,7 +104,7 @@ def _parse(text: bytes | str, place: str) -> Any:
         value = YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
-        cause = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
+        cause = brief(getattr(error, "problem", None) or error)
         raise InputError(
             f"{place}{f', line {mark.line + 1},' if mark else ''} is not valid YAML: {cause}. Correct it, "
             "with plain spaces after each colon and for indenting."
