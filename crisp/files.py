@@ -1,5 +1,6 @@
 """Files that are either whole or absent, and that say which format they have."""
 
+import gc
 import hashlib
 import json
 import os
@@ -40,6 +41,18 @@ def write_text(path: Path, text: str) -> None:
 def copy(source: Path, target: Path) -> None:
     with replacing(target) as scratch:
         shutil.copyfile(source, scratch)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Around work on a large JSON file, whose millions of containers the cycle collector would keep visiting."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def read_json(path: Path) -> Any:

@@ -77,7 +77,7 @@ def undefined_metrics(config: Config) -> set[str]:
     """The metrics that no model has at the last step, since that depends only on the true tracks."""
     task = task_of(config)
     truth, none = Truth.of(task.valid, task.classes), np.zeros(0, np.int64)
-    curves = evaluate(truth, Detections(none, none, np.zeros(0), np.zeros(0), np.zeros((0, truth.most_tracks))))
+    curves = evaluate(truth, Detections(none, none, np.zeros(0), np.zeros(0), np.zeros((0, task.valid.most_tracks))))
     records: list[Record] = []
     for _ in task.steps:
         records.append(record_after(records, task, curves))

@@ -1,4 +1,6 @@
+import gc
 import json
+import multiprocessing
 from itertools import chain
 
 import numpy as np
@@ -16,11 +18,12 @@ from crisp.data.annotations import as_document
 from crisp.data.clips import load_frames
 from crisp.data.masks import encode
 from crisp.data.task import load_task
+from crisp.errors import InputError
 from crisp.evaluation.inference import windows
 from crisp.evaluation.metrics import step_record
 from crisp.evaluation.observation import tables_of
 from crisp.evaluation.ranking import final_logits, rank
-from crisp.evaluation.results import score_results
+from crisp.evaluation.results import MASKS_WORTH_FORKS, score_results
 from crisp.evaluation.validation import Validation
 from crisp.layout import bank_file, shared_file
 from crisp.levels import key
@@ -98,6 +101,23 @@ def test_video_ap_equals_cocos_evaluator_on_frames_laid_side_by_side(seed, tmp_p
     ours = score_results(tmp_path / "gt.json", tmp_path / "results.json")
     names = {"map": 0, "ap50": 1, "ap75": 2, "ar1": 6, "ar10": 7, "ar100": 8}
     assert [ours[name] for name in names] == pytest.approx(100 * theirs.stats[list(names.values())], abs=1e-9)
+
+
+def test_a_large_results_file_names_its_first_broken_mask_and_leaves_no_process(tmp_path):
+    good, broken = encode(np.eye(4)), {"size": [4, 4], "counts": "34"}
+    videos = [{"id": v, "height": 4, "width": 4, "file_names": ["x"] * 100} for v in range(MASKS_WORTH_FORKS // 100)]
+    results = [{"video_id": v["id"], "category_id": 1, "score": 1, "segmentations": [good] * 100} for v in videos]
+    document = {"categories": [{"id": 1, "name": "a"}], "videos": videos, "annotations": results}
+    files = tmp_path / "gt.json", tmp_path / "results.json"
+    files[0].write_text(json.dumps(document))
+    files[1].write_text(json.dumps(results))
+    assert score_results(*files)["map"] == 100
+    results[61]["segmentations"][7] = results[90]["segmentations"][0] = broken
+    files[1].write_text(json.dumps(results))
+    with pytest.raises(InputError, match="result 61, frame 7: the mask's runs do not add up"):
+        score_results(*files)
+    assert not multiprocessing.active_children()
+    assert gc.isenabled()
 
 
 def final_model(learned):

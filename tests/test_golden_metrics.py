@@ -12,7 +12,9 @@ def points(fraction):
     return None if fraction is None else pytest.approx(100 * fraction, abs=1e-9, rel=0)
 
 
-def test_every_case_of_the_official_evaluator(shared):
+@pytest.mark.parametrize("masks_worth_forks", [0, 10**9])
+def test_every_case_of_the_official_evaluator(shared, masks_worth_forks, monkeypatch):
+    monkeypatch.setattr("crisp.evaluation.results.MASKS_WORTH_FORKS", masks_worth_forks)
     cases = sorted(path.parent for path in (shared / "golden" / "metrics").glob("*/expected.json"))
     assert cases
     for case in cases:

@@ -11,7 +11,7 @@ from crisp.data.layouts import ByImage, ByTrack, Category
 from crisp.data.masks import MaskError, read_track
 from crisp.data.videos import Track, Video, Videos
 from crisp.errors import InputError
-from crisp.files import read_json
+from crisp.files import read_json, uncollected
 
 T = TypeVar("T")
 Categories = Path | list[str] | None
@@ -48,6 +48,7 @@ def _read_layout(path: Path) -> ByTrack:
     return parse(path, ByTrack, "a YouTube-VIS annotation file", content)
 
 
+@uncollected()
 def read_annotations(
     path: Path, fallback: Categories = None, remedy: str = "Give them as data.categories", labels: bool = True
 ) -> Videos:

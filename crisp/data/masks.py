@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,10 @@ def encode(mask: NDArray[Any]) -> Rle:
 def decode(rle: Rle) -> NDArray[np.uint8]:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # pycocotools predates NumPy 2.
         return coco.decode(rle)
+
+
+def area_of(rle: Rle | None) -> int:
+    return int(coco.area(rle)) if rle else 0
 
 
 def read_track(segmentations: Sequence[Any], height: int, width: int) -> tuple[list[Rle | None], NDArray[np.int64]]:
@@ -79,26 +84,27 @@ def _measure(codes: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     its own colour.
     """
     digits = np.frombuffer("".join(codes).encode(), np.uint8) - np.uint8(48)
-    ends = np.cumsum([len(code) for code in codes]) - 1
-    more = digits >= 32
-    broken = more[ends] | (np.maximum.reduceat(digits, np.r_[0, ends[:-1] + 1]) >= 64)
+    bounds = np.array([0, *accumulate(map(len, codes))])
+    ends, more = bounds[1:] - 1, digits >= 32
+    broken = more[ends] | (np.maximum.reduceat(digits, bounds[:-1]) >= 64)
     more[ends] = False
-    last = np.flatnonzero(~more)
-    numbers = ((digits[last] << 3).view(np.int8) >> 3).astype(np.int64)
-    longer = np.flatnonzero(more[last - 1])
-    at = last[longer] - 1
+    numbers = ((digits[~more] * np.uint8(8)).view(np.int8) >> 3).astype(np.int64)
+    # Few numbers have several digits, so those are found from the places of their leading ones.
+    leading = more.nonzero()[0]
+    nearest = (~more[leading + 1]).nonzero()[0]
+    at = leading[nearest]
+    longer = at - nearest
     for _ in range(12):
         if not longer.size:
             break
         numbers[longer] = numbers[longer] * 32 + (digits[at] & 31)
         going = more[at - 1]
         longer, at = longer[going], at[going] - 1
-    stops = np.searchsorted(last, ends) + 1
-    starts = np.r_[0, stops[:-1]]
-    left = np.repeat(stops, stops - starts) - np.arange(len(numbers))
+    bounds -= leading.searchsorted(bounds)
+    starts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
+    left = bounds[1:].repeat(counts) - np.arange(len(numbers))
     repeats = (left + 1) >> 1
     repeats[starts] = 1
     numbers *= repeats
-    totals = np.add.reduceat(numbers, starts)
-    like_last = np.add.reduceat(numbers * (left & 1), starts)
-    return np.where(broken, -1, totals), np.where((stops - starts) & 1, totals - like_last, like_last)
+    totals, like_last = np.add.reduceat(numbers, starts), np.add.reduceat(numbers * (left & 1), starts)
+    return np.where(broken, -1, totals), np.where(counts & 1, totals - like_last, like_last)

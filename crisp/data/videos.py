@@ -60,6 +60,10 @@ class Videos:
     def only(self, videos: Iterable[Video]) -> "Videos":
         return replace(self, videos=sorted(videos, key=lambda video: video.id))
 
+    @property
+    def most_tracks(self) -> int:
+        return max((len(video.tracks) for video in self.videos), default=0)
+
     @cached_property
     def digest(self) -> str:
         """Of the contents, whatever the file's formatting, its class ids or the frames' folder.

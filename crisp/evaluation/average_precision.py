@@ -41,10 +41,6 @@ class Truth:
         labels = np.array([label.get(track.category, -1) for track in tracks], np.int64)
         return cls(list(classes), labels, crowds, ignored, np.cumsum([0] + [len(v.tracks) for v in videos.videos]))
 
-    @property
-    def most_tracks(self) -> int:
-        return int(np.diff(self.starts).max(initial=0))
-
 
 @dataclass(frozen=True)
 class Detections:

@@ -14,7 +14,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from crisp.architectures import tracker_of
 from crisp.cache import Cache
 from crisp.compute import Compute
 from crisp.data.clips import load_frames
@@ -45,7 +44,7 @@ class Observer:
     def __init__(self, part: str, videos: Videos, config: Config, compute: Compute, cache: Cache) -> None:
         self._part, self._config, self._compute, self._cache = part, config, compute, cache
         self._videos = [(video, windows_of(len(video.file_names), config)) for video in videos.videos]
-        self._most_tracks = max(len(video.tracks) for video in videos.videos)
+        self._most_tracks = videos.most_tracks
 
     def __call__(self, network: Network, trials: list[Tensors], bank: int) -> Iterator[Tensors]:
         """What one bank of each trial makes of each video, from a single pass of the encoder.
@@ -82,7 +81,7 @@ class Observer:
         """Named rows of the table, with the trials along their second axis."""
         sightings = [follower.advance(features, window) for follower in followers]
         cues = {name: torch.cat([own[name] for own in sightings], 1) for name in sightings[0]}
-        embeddings, geometry, tracker = cues.pop("embeddings"), self._geometry(video), tracker_of(self._config)
+        embeddings, geometry = cues.pop("embeddings"), self._geometry(video)
         # A trial whose masks or cues are not finite must not pass for one that found nothing.
         finite = torch.stack([own.isfinite().flatten(2).all(-1) for own in (embeddings, *cues.values())]).all(0)
         cues["states"] = cues["states"].where(finite[..., None, None], torch.nan)
@@ -91,7 +90,7 @@ class Observer:
             counts, true = count_pixels(video, frame, own.flatten(0, 1), plane, geometry)
             yield "counts", counts.view(1, *own.shape[:2], -1)
             yield "true", true[None]
-            if tracker and features.stages:
+            if features.stages:
                 yield "sureness", sureness(own.flatten(0, 1), plane, geometry).view(1, *own.shape[:2], -1)
 
     def _table(self, seen: Tensors, per_frame: bool) -> Tensors:

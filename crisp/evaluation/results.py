@@ -9,11 +9,14 @@ from pycocotools import mask as coco
 from pydantic import BaseModel, FiniteFloat
 
 from crisp.data.annotations import checked_track, parse, read_annotations
-from crisp.data.masks import mean_area
+from crisp.data.masks import area_of, mean_area
 from crisp.data.videos import Video
 from crisp.errors import InputError
 from crisp.evaluation.average_precision import Detections, Floats, Truth, evaluate
-from crisp.files import read_json
+from crisp.files import read_json, uncollected
+from crisp.forks import forked_map
+
+MASKS_WORTH_FORKS = 10_000
 
 
 class _Result(BaseModel):
@@ -23,6 +26,7 @@ class _Result(BaseModel):
     segmentations: list[Any]
 
 
+@uncollected()
 def score_results(annotations: Path, results: Path, categories: Path | None = None) -> dict[str, Any]:
     """The twelve metrics and `per_class`, in points."""
     videos = read_annotations(annotations, categories, "Give them as --categories")
@@ -40,12 +44,17 @@ def score_results(annotations: Path, results: Path, categories: Path | None = No
                 "Give the annotation file that these results were predicted for."
             )
         groups[entry.video_id, entry.category_id].append(row)
-    areas, overlaps = np.zeros(len(entries)), np.zeros((len(entries), truth.most_tracks))
-    for (video_id, category), rows in groups.items():
-        video = videos.videos[position[video_id]]
-        tracks = [checked_track(entries[row].segmentations, video, f"{results}, result {row}") for row in rows]
-        areas[rows] = mean_area(np.stack([own for _, own in tracks]))
-        overlaps[rows, : len(video.tracks)] = _track_ious(tracks, video, videos.categories.get(category))
+    areas, overlaps = np.zeros(len(entries)), np.zeros((len(entries), videos.most_tracks))
+
+    def measure(group: tuple[int, int]) -> tuple[Floats, Floats]:
+        video, category = videos.videos[position[group[0]]], videos.categories.get(group[1])
+        tracks = [checked_track(entries[row].segmentations, video, f"{results}, result {row}") for row in groups[group]]
+        return mean_area(np.stack([own for _, own in tracks])), _track_ious(tracks, video, category)
+
+    large = sum(len(entry.segmentations) for entry in entries) >= MASKS_WORTH_FORKS
+    measured = forked_map(measure, list(groups)) if large else map(measure, groups)
+    for rows, (own, ious) in zip(groups.values(), measured, strict=True):
+        areas[rows], overlaps[rows, : ious.shape[1]] = own, ious
     detections = Detections(
         np.array([position[entry.video_id] for entry in entries], np.int64),
         np.array([label.get(entry.category_id, len(label)) for entry in entries], np.int64),
@@ -63,7 +72,7 @@ def _track_ious(predicted: list[Any], video: Video, category: str | None) -> Flo
     shared, true_areas = np.zeros((len(predicted), len(video.tracks))), np.zeros(len(video.tracks))
     for frame in range(len(video.file_names)):
         true = {n: mask for n, t in enumerate(video.tracks) if t.category == category and (mask := t.masks[frame])}
-        sizes = np.array([coco.area(mask) for mask in true.values()], np.int64)
+        sizes = np.array(list(map(area_of, true.values())), np.int64)
         true_areas[list(true)] += sizes
         rows = np.flatnonzero(areas[:, frame])
         if true and rows.size:
