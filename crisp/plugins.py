@@ -106,17 +106,17 @@ def method(
 
 Addition = Loss | Initialiser | Variant
 A = TypeVar("A", Loss, Initialiser, Variant)
+_TAKEN = {*INITIALISERS, *IncrementalLoss().model_dump(), "total"}
 
 
 def additions(paths: Sequence[Path]) -> dict[str, Addition]:
     """Runs the files, once for each content."""
     found: dict[str, Addition] = {}
-    taken = {*INITIALISERS, *IncrementalLoss().model_dump(), "total"}
     for path in paths:
         if not path.is_file():
             raise InputError(f"plugins names {path}, which is not a file. Check the path.")
         for name, addition in _run(path, path.read_bytes()).items():
-            if name in found or name in taken:
+            if name in found or name in _TAKEN:
                 raise InputError(f"{path} adds {name}, and that name is taken. Rename it.")
             found[name] = addition
     return found

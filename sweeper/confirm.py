@@ -27,10 +27,10 @@ FRESH = {"steps": ["incremental.seed"], "bases": ["seed"], "orders": ["class_ord
 
 @dataclass(frozen=True)
 class Confirmation:
-    top: int = 3
-    seeds: int = 5
-    vary: str = "steps"
-    level: float = 0.95
+    top: int
+    seeds: int
+    vary: str
+    level: float
 
     def __post_init__(self) -> None:
         if not (self.top >= 1 and 2 <= self.seeds <= 1000 and 0.5 <= self.level < 1 and self.vary in FRESH):

@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 
 from crisp.data.frames import read_frame
 from crisp.data.generated import blotches, shape_classes, shape_cutout, tracks_of
+from crisp.data.masks import area_of
 from crisp.data.videos import Track, Videos
 from crisp.errors import InputError, suggest
 from crisp.seeds import rng_of
@@ -33,7 +34,7 @@ def photo_cutouts(stills: Videos, classes: Sequence[tuple[str, str]]) -> tuple[l
     objects: dict[str, list[tuple[int, Track]]] = {name: [] for name in stills.categories.values()}
     for row, image in enumerate(stills.videos):
         for track in image.tracks:
-            if not track.crowd and track.masks[0] and image.mask(track, 0).sum() >= LEAST_AREA:
+            if not track.crowd and area_of(track.masks[0]) >= LEAST_AREA:
                 objects[track.category].append((row, track))
     held = [name for name, own in objects.items() if own]
     if lacking := [name for name, _ in classes if name not in held]:

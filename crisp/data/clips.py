@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ def load_frames(video: Video, frames: Sequence[int], size: tuple[int, int]) -> t
     return torch.from_numpy(np.array(images))
 
 
+@lru_cache(maxsize=8)
+def _order(seed: int, epoch: int, videos: int) -> NDArray[np.int64]:
+    return rng_of(seed, "epoch", epoch).permutation(videos)
+
+
 class ClipSampler:
     def __init__(self, task: Task, step: Step, config: Config) -> None:
         self._task, self._step, self._config, self._seed = task, step, config, step.seed(config)
@@ -42,7 +48,7 @@ class ClipSampler:
             still = bool(self._stills) and rng_of(self._seed, "still", position).random() < self._config.clips.stills
             videos = self._stills if still else self._videos
             epoch, place = divmod(position, len(videos))
-            video = videos[rng_of(self._seed, "epoch", epoch).permutation(len(videos))[place]]
+            video = videos[_order(self._seed, epoch, len(videos))[place]]
             clips.append(self._clip(video, position, still))
         return self._batch(clips)
 

@@ -96,7 +96,7 @@ class Learner:
     def __post_init__(self) -> None:
         self.bank = self.step.index if self.frozen else 0
         self._plugin_losses = added(self.config, Loss) if self.step.index else {}
-        self._guarded: list[tuple[Tensors, str]] = []
+        self._guarded: tuple[Tensors, str] | None = None
 
     @cached_property
     def stages(self) -> list[int]:
@@ -109,7 +109,7 @@ class Learner:
 
     def guard(self, frozen: Tensors) -> None:
         """Make it an error if these tensors have changed by the end of the step."""
-        self._guarded.append((frozen, tensors_digest(frozen)))
+        self._guarded = frozen, tensors_digest(frozen)
 
     def prepare(self, batch: Batch) -> Batch:
         """The whole batch with any further targets and notes, before it is cut into parts."""
@@ -154,7 +154,7 @@ class Learner:
 
     def conclude(self, trainees: list[Trainee]) -> None:
         """After the last iteration, for the trials that have not diverged."""
-        if any(tensors_digest(frozen) != digest for frozen, digest in self._guarded):
+        if self._guarded and tensors_digest(self._guarded[0]) != self._guarded[1]:
             raise InputError(
                 f"In step {self.step.index}, a plugin changed weights that the method {self.config.method} declares "
                 "frozen. Let it change copies, or make its method like one that trains the whole network."

@@ -7,7 +7,7 @@ from torch import Tensor
 
 def sample(maps: Tensor, points: Tensor) -> Tensor:
     """Maps [n, C, H, W] at points [n, P, 2]: [n, C, P]."""
-    return F.grid_sample(maps.to(points.dtype), 2 * points[:, None] - 1, align_corners=False)[:, :, 0]
+    return F.grid_sample(maps.to(points.dtype), 2 * points[:, None] - 1, align_corners=False).squeeze(2)
 
 
 def sample_features(maps: Tensor, points: Tensor) -> Tensor:

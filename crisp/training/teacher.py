@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import itemgetter
 from typing import ClassVar
 
 import torch
@@ -68,7 +67,7 @@ class Student(Learner):
             return replace(batch, notes=notes)
         labels, tubes = [], []
         for clip, (own, truth) in enumerate(zip(batch.labels, batch.tubes, strict=True)):
-            truth, planes = truth.to(device), features.map(itemgetter(clip)).masks
+            truth, planes = truth.to(device), features.masks[clip]
             masks = full(planes @ decoded.embeddings[-1][clip, 0].T.to(planes.dtype)).movedim(-1, 0)
             old, found = pseudo_labels(logits[clip, -1, 0], masks, truth, self.config.incremental.pseudo_labels)
             labels.append(own + old)
