@@ -14,7 +14,8 @@ logger = logging.getLogger(__name__)
 
 # Fixed rather than read from free memory, so that a CPU gives the same numbers on a busy day.
 CPU_BYTES = 6 * 10**9
-GPU_SHARE = 0.6
+GPU_SHARE = 0.45
+"""Of a GPU's memory, for what the forward pass keeps. With weights and temporaries the peak is nearly twice that."""
 
 
 @dataclass
