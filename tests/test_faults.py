@@ -150,3 +150,10 @@ def test_a_bug_in_every_trial_stops_the_sweep_and_mixed_sources_are_named(family
     assert "mixes trials from different versions" in family.run(*command, "sweep.trials=3")
     assert [trial["state"] for trial in trials(out)] == ["complete"] * 3
     assert len(status_of(out)["sources"]) == 2
+
+
+def test_a_ray_that_does_not_start_costs_one_message(tmp_path):
+    spec, broken = spec_file(tmp_path / "spec.yaml", QUICK), os.environ | {"RAY_OVERRIDE_RESOURCES": '{"fast": -1}'}
+    done = crisp_sweep("run", spec, "--out", tmp_path / "out", status=1, env=broken)
+    assert "Ray did not start on this machine (Resource quantities" in done.stderr
+    assert status_of(tmp_path / "out")["state"] == "stopped"

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from crisp.errors import InputError
+from crisp.errors import InputError, brief
 from sweeper.devices import Node
 
 SHORT_TMP = "/tmp"
@@ -80,16 +80,19 @@ def _start(scratch: Path, local: Node) -> None:
     # A signal to our process group, as `timeout` sends it, must leave the cluster alive while the packs save.
     home, apart = str(Path.home()), partial(services.ConsolePopen, process_group=0)
     with patch.dict(os.environ, private_home(scratch)), patch.object(services, "ConsolePopen", apart):
-        ray.init(
-            "local",
-            num_cpus=local.cpus,
-            num_gpus=local.gpus,
-            include_dashboard=False,
-            object_store_memory=100 * 2**20,
-            logging_level=logging.ERROR,
-            runtime_env={"env_vars": {"HOME": home}},
-            _temp_dir=str(scratch),
-        )
+        try:
+            ray.init(
+                "local",
+                num_cpus=local.cpus,
+                num_gpus=local.gpus,
+                include_dashboard=False,
+                object_store_memory=100 * 2**20,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": {"HOME": home}},
+                _temp_dir=str(scratch),
+            )
+        except Exception as error:  # A bare one is what Ray raises when a busy machine starts it too slowly.
+            raise OSError(f"Ray did not start on this machine ({brief(error)})") from None
 
 
 def nodes() -> list[Node]:
