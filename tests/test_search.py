@@ -88,7 +88,7 @@ def test_a_trial_that_ended_early_is_never_best_even_by_forgetting(tmp_path):
 
 @pytest.mark.parametrize("sampler", ["tpe", "gp"])
 def test_informed_samplers_close_in(sampler, tmp_path):
-    _, packs = sweep(tmp_path, {"search": LR, "sweep": {"trials": 32, "sampler": sampler}})
+    _, packs = sweep(tmp_path, {"search": LR, "sweep": {"trials": 32, "sampler": sampler, "rounds": 4}})
     first, *_, last = ([quality(member.config) for member in pack] for pack in packs)
     assert list(map(len, packs)) == [8] * 4
     assert sorted(last)[4] > sorted(first)[4]
@@ -157,6 +157,21 @@ def test_packs_group_trials_by_length(tmp_path):
     lengths = sorted(sorted(member.config.incremental.iterations_per_class for member in pack) for pack in packs)
     assert sorted(map(len, lengths)) == [7, 7, 8, 8]
     assert [n for own in lengths for n in own] == sorted(n for own in lengths for n in own)
+
+
+@pytest.mark.parametrize(
+    ("settings", "sizes"),
+    [
+        ({"trials": 40}, [20, 20]),
+        ({"trials": 132}, [44] * 3),
+        ({"trials": 40, "rounds": 9}, [8] * 5),
+        ({"trials": 140, "rounds": 2}, [35] * 4),
+        ({"trials": 40, "sampler": "random"}, [40]),
+    ],
+)
+def test_rounds_are_as_many_as_asked_but_never_tiny_and_packs_never_huge(settings, sizes, tmp_path):
+    _, packs = sweep(tmp_path, {"search": LR, "sweep": settings})
+    assert list(map(len, packs)) == sizes
 
 
 def test_the_last_trials_rescore_the_leaders(tmp_path):

@@ -138,7 +138,7 @@ def test_plan_shows_steps_packs_and_what_prevents_sharing(tmp_path, capsys):
     assert main(["plan", str(spec), "--measure"]) == 0
     _, crisp, eclipse = capsys.readouterr().out.split("Study ")
     assert re.search(r"0 +3 +\d+ +\d+ +red_triangle, cyan_square", crisp)
-    assert "3 rounds in 3 packs of up to 16 trials" in crisp
+    assert "2 rounds in 2 packs of up to 32 trials" in crisp
     assert "base.lr prevents sharing: each of its values needs its own base" in crisp
     assert "incremental.queries prevents sharing: each of its values needs its own packs" in crisp
     assert "inference.top_k is score-only" in crisp

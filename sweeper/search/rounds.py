@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sweeper.search.studies import Study
 
 LARGEST_PACK = 64
-ROUNDS = 4
+FEWEST_ROUNDS, MOST_ROUNDS = 2, 4
 SMALLEST_ROUND = 8
 
 
@@ -32,7 +32,8 @@ class Rounds:
         if sweep.sampler in ("random", "grid"):
             return cls(share, study.trials, False, pruner)
         if sweep.share == "auto" and study.shares:
-            rounds = max(1, min(ROUNDS, study.trials // SMALLEST_ROUND))
+            free = min(MOST_ROUNDS, max(FEWEST_ROUNDS, math.ceil(study.trials / share)))
+            rounds = max(1, min(free if sweep.rounds == "auto" else sweep.rounds, study.trials // SMALLEST_ROUND))
             return cls(share, math.ceil(study.trials / rounds), True, pruner)
         return cls(share, share * (devices if share > 1 else 1), False, pruner)
 

@@ -28,6 +28,11 @@ class Sweep(Settings):
         "auto", "Stops weak trials between steps. `auto` is `median` for packs of one, and `none` for larger packs."
     )
     share: Literal["auto"] | PositiveInt = setting("auto", "Most trials in a pack.")
+    rounds: Literal["auto"] | PositiveInt = setting(
+        "auto",
+        "Most rounds in which `tpe` and `gp` are asked, under `share: auto`. Each runs the encoder again, so `auto` is "
+        "2, or up to 4 where the trials need that many packs anyway.",
+    )
     timeout: float | None = setting(None, "Seconds after which a run saves and stops.", gt=0)
     reuse: list[Path] = setting([], "Earlier sweep folders whose pretraining and bases are taken over where they fit.")
 
@@ -124,7 +129,8 @@ class Spec(Config):
             own = checked(Spec, merge(self.model_dump(), row) | {"search": search})
         except InputError as error:
             raise InputError(f"In the row {name}, {error}") from None
-        free = {*Config.model_fields, "search"} | {f"sweep.{key}" for key in ("trials", "sampler", "pruner", "share")}
+        free = {*Config.model_fields, "search"}
+        free |= {f"sweep.{key}" for key in ("trials", "sampler", "pruner", "share", "rounds")}
         before, after = self.model_dump(), own.model_dump()
         for key, _, _ in declared(Spec):
             if free.isdisjoint((key, key.partition(".")[0])) and lookup(before, key) != lookup(after, key):
