@@ -51,4 +51,4 @@ bench: install
 	$(BIN)/python -m benchmarks throughput overhead scoring scaling
 
 bench-all: bench
-	$(BIN)/python -m benchmarks memory quality device systems
+	$(BIN)/python -m benchmarks memory quality search profile device systems

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-NAMES = ("throughput", "overhead", "scoring", "scaling", "memory", "quality", "device", "systems")
+NAMES = ("throughput", "overhead", "scoring", "scaling", "memory", "quality", "search", "profile", "device", "systems")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="+", choices=NAMES)

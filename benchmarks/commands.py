@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 import psutil
@@ -74,6 +75,12 @@ def spec_file(path: Path, *layers: dict[str, Any]) -> Path:
     return path
 
 
+def demos(seeds: int) -> dict[str, Any]:
+    """Each seed has its own pretraining, on which the result depends most. A small model needs only one thread."""
+    rows = {f"seed-{seed}": {"seed": seed, "pretrain.seed": seed} for seed in range(seeds)}
+    return {"extends": "demo", "wandb.mode": "disabled", "resources.cpus": 1, "compare": {"rows": rows}}
+
+
 def sweep(folder: Path, *layers: dict[str, Any]) -> tuple[Timed, list[dict[str, Any]]]:
     """Run a sweep, and return its time and its trials."""
     timed = command("run", spec_file(folder.with_suffix(".yaml"), *layers), "--out", folder)
@@ -84,6 +91,10 @@ def seconds_of(trials: list[dict[str, Any]], *kinds: str, first_step: int = 0) -
     """Device time inside packs."""
     steps = [step for trial in trials for step in trial["seconds"][first_step:]]
     return sum(step[kind] for step in steps for kind in kinds or ("training", "validation"))
+
+
+def spread(values: list[float]) -> str:
+    return f"{fmean(values):.1f} ± {stdev(values):.1f}"
 
 
 def row(*cells: object) -> None:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from benchmarks.commands import REAL_VIDEOS, row, spec_file
 from benchmarks.throughput import short_validation
+from crisp.settings import Inference
 
-WINDOW = 50
+WINDOW = Inference().window
 GPU_BYTES = 24 * 10**9
 
 
@@ -36,13 +37,13 @@ def lengthened(path: Path, frames: int) -> Path:
 
 
 def main(scratch: Path) -> None:
-    paper = {"extends": "r50", "scenario": "8", "model.weights": None, "inference.window": WINDOW}
+    paper = {"extends": "r50", "scenario": "8", "model.weights": None}
     paper["data"] = {"train": REAL_VIDEOS / "train.json", "frames": REAL_VIDEOS / "JPEGImages"}
     untrained = {"base": {"iterations": 0, "prompts": False, "loss.isc": 0}}
     cases = {
-        "step 0: 16 clips, short side 480": (10, {"base.iterations": 2, "clips.short_sides": [480]}),
         f"validation of {WINDOW} frames, one window": (WINDOW, untrained),
         f"validation of {6 * WINDOW} frames": (6 * WINDOW, untrained),
+        "step 0: 16 clips, short side 480": (10, {"base.iterations": 2, "clips.short_sides": [480]}),
     }
     for number, (name, (frames, settings)) in enumerate(cases.items()):
         valid = {"data.valid": lengthened(scratch / "valid.json", frames)}
