@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco
 
-from crisp.data.masks import decode
+from crisp.data.masks import area_of, decode
 from crisp.data.videos import Video
 from crisp.evaluation.prediction import Prediction
 
@@ -31,8 +31,8 @@ def drawn_frames(video: Video, predictions: Sequence[Prediction]) -> Iterator[Im
 
 
 def _covered(track: Prediction, other: Prediction) -> float:
-    shared = sum(int(coco.area(coco.merge(list(pair), True))) for pair in zip(track.masks, other.masks, strict=True))
-    return shared / max(1, sum(int(coco.area(mask)) for mask in track.masks))
+    shared = sum(area_of(coco.merge(list(pair), True)) for pair in zip(track.masks, other.masks, strict=True))
+    return shared / max(1, sum(map(area_of, track.masks)))
 
 
 def _draw(video: Video, frame: int, shown: Sequence[Prediction]) -> Image.Image:
