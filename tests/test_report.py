@@ -78,7 +78,7 @@ def test_the_page(browser, confirmed, tmp_path):
 
 
 def test_a_sweep_in_its_first_step(browser, tmp_path):
-    coordinator = start(tmp_path, {"search": LR})
+    coordinator = start(tmp_path, {"search": LR, "sweep": {"trials": 16, "rounds": 1}})
     play(coordinator, coordinator.next_job(1), steps=1)
     with Folder(tmp_path).claimed():
         Folder(tmp_path).mark("running")
