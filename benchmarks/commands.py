@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,6 +97,14 @@ def seconds_of(trials: list[dict[str, Any]], *kinds: str, first_step: int = 0) -
 
 def spread(values: list[float]) -> str:
     return f"{fmean(values):.1f} ± {stdev(values):.1f}"
+
+
+def paired(values: list[float], others: list[float]) -> str:
+    return spread([value - other for value, other in zip(values, others, strict=True)])
+
+
+def least_seconds(work: Callable[[], object], times: int = 3) -> float:
+    return min(timeit.repeat(work, number=1, repeat=times))
 
 
 def row(*cells: object) -> None:

@@ -8,18 +8,14 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.commands import TRIVIAL, command, row, seconds_of, sweep
+from benchmarks.commands import TRIVIAL, command, least_seconds, row, seconds_of, sweep
 
 SEARCH = {"search": {"incremental.lr": {"low": 1e-4, "high": 1e-2, "log": True}, "incremental.loss.ic": [1, 2, 3]}}
 
 
 def best_of_three(*arguments: object) -> float:
-    times = []
-    for _ in range(3):
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "sweeper", *map(str, arguments)], check=True, capture_output=True)
-        times.append(time.perf_counter() - began)
-    return min(times)
+    line = [sys.executable, "-m", "sweeper", *map(str, arguments)]
+    return least_seconds(lambda: subprocess.run(line, check=True, capture_output=True))
 
 
 def main(scratch: Path) -> None:

@@ -1,7 +1,6 @@
 """Where an iteration's time goes at the paper's model size, how near that is to the CPU's limit, and whether
 `torch.compile` helps."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +8,7 @@ from functools import partial
 import torch
 from torch.profiler import profile
 
-from benchmarks.commands import row
+from benchmarks.commands import least_seconds, row
 from benchmarks.systems import loop_of
 from crisp.cache import Cache
 from sweeper.search.rounds import LARGEST_PACK
@@ -18,17 +17,8 @@ SETTINGS = {"precision": "float32", "clips": {"batch": 2, "short_sides": [360]},
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mkldnn_convolution")
 
 
-def seconds(work: Callable[[], object], times: int = 3) -> float:
-    """The least of a few runs."""
-    marks = [time.perf_counter()]
-    for _ in range(times):
-        work()
-        marks.append(time.perf_counter())
-    return float(torch.tensor(marks, dtype=torch.float64).diff().min())
-
-
 def report(name: str, work: Callable[[], object], flops_per_second: float) -> None:
-    taken = seconds(work, 4)
+    taken = least_seconds(work, 4)
     for _ in range(2):  # The profiler's own first allocations would count as the operators' time.
         with profile(with_flops=True) as run:
             work()
@@ -42,7 +32,7 @@ def report(name: str, work: Callable[[], object], flops_per_second: float) -> No
 
 def main(_scratch: object) -> None:
     left, right = torch.randn(2, 2048, 2048)
-    rate = 2 * 2048**3 / seconds(partial(torch.mm, left, right), 10)
+    rate = 2 * 2048**3 / least_seconds(partial(torch.mm, left, right), 10)
     print(f"A large matrix product runs at {rate / 1e9:.0f} GFLOP/s.\n")
     row("Work on two clips", "Seconds", "GFLOP", "Seconds at that rate", "Time in products", "Next operators")
     for trials in (1, LARGEST_PACK):
@@ -54,4 +44,5 @@ def main(_scratch: object) -> None:
     for part in (loop.learner.network.backbone, loop.learner.network.sem_seg_head["pixel_decoder"]):
         part.compile()
     with torch.compiler.config.patch(force_disable_caches=True):
-        print(f"\nCompiled, the encoder takes {seconds(encode, 1):.0f} s at first, and then {seconds(encode):.2f} s.")
+        first, later = least_seconds(encode, 1), least_seconds(encode)
+    print(f"\nCompiled, the encoder takes {first:.0f} s at first, and then {later:.2f} s.")

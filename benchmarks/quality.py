@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from benchmarks.commands import demos, row, spread, sweep
+from benchmarks.commands import demos, paired, row, spread, sweep
 from crisp.compute import Compute
 
 POOL = 13
@@ -25,5 +25,4 @@ def main(scratch: Path) -> None:
         _, trials = sweep(scratch / str(number), demos(5), {"search": {}, "precision": "float32"}, reuse, settings)
         values = [trial["steps"][-1]["map"] for trial in sorted(trials, key=lambda trial: trial["study"])]
         plain = plain or values
-        paired = spread([value - other for value, other in zip(values, plain, strict=True)])
-        row(name, ", ".join(f"{value:.1f}" for value in values), spread(values), paired)
+        row(name, ", ".join(f"{value:.1f}" for value in values), spread(values), paired(values, plain))

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.commands import demos, row, seconds_of, spread, sweep
+from benchmarks.commands import demos, paired, row, seconds_of, spread, sweep
 from sweeper.search.pruning import to_prune
 from sweeper.search.trials import Trial
 
@@ -64,7 +64,7 @@ def main(scratch: Path) -> None:
         unpruned += studies
         bests = list(map(best, studies))
         blind = blind or bests
-        row(name, curve(studies), spread(bests), spread([a - b for a, b in zip(bests, blind, strict=True)]))
+        row(name, curve(studies), spread(bests), paired(bests, blind))
     print()
     row("Pruner, replayed", "Judging", "Trials dropped", "Winners dropped", "mAP lost, mean")
     for pruner in ("median", "halving"):

@@ -15,6 +15,11 @@ MOST_PROCESSES = 16
 _work: Callable[[Any], Any]
 
 
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def forked_map(work: Callable[[K], T], keys: Sequence[K]) -> list[T]:
     """`map(work, keys)`, which raises the error of the first key that has one. `work` must not use torch.
 
@@ -22,7 +27,7 @@ def forked_map(work: Callable[[K], T], keys: Sequence[K]) -> list[T]:
     """
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return list(map(work, keys))
-    processes = min(MOST_PROCESSES, len(os.sched_getaffinity(0)))
+    processes = min(MOST_PROCESSES, cores())
     # Python warns of any fork beside other threads, such as NumPy's idle ones.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pool = multiprocessing.get_context("fork").Pool(processes, _adopt, (work,))

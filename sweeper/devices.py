@@ -1,10 +1,10 @@
 """What a pack holds, and how many packs the machines can hold at once."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crisp.errors import InputError
+from crisp.forks import cores
 from sweeper.spec.models import Resources
 
 MOST_CPUS = 16
@@ -20,8 +20,7 @@ class Node:
     def local(cls) -> "Node":
         import torch
 
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return cls(cpus, torch.cuda.device_count())
+        return cls(cores(), torch.cuda.device_count())
 
 
 @dataclass(frozen=True)

@@ -166,6 +166,7 @@ def test_packs_group_trials_by_length(tmp_path):
         ({"trials": 132}, [44] * 3),
         ({"trials": 40, "rounds": 9}, [8] * 5),
         ({"trials": 140, "rounds": 2}, [35] * 4),
+        ({"trials": 300, "sampler": "tpe"}, [50] * 6),
         ({"trials": 40, "sampler": "random"}, [40]),
     ],
 )

@@ -32,10 +32,15 @@ class Rounds:
         if sweep.sampler in ("random", "grid"):
             return cls(share, study.trials, False, pruner)
         if sweep.share == "auto" and study.shares:
-            free = min(MOST_ROUNDS, max(FEWEST_ROUNDS, math.ceil(study.trials / share)))
-            rounds = max(1, min(free if sweep.rounds == "auto" else sweep.rounds, study.trials // SMALLEST_ROUND))
-            return cls(share, math.ceil(study.trials / rounds), True, pruner)
+            counts = range(MOST_ROUNDS, FEWEST_ROUNDS - 1, -1) if sweep.rounds == "auto" else [sweep.rounds]
+            sizes = (math.ceil(study.trials / max(1, min(n, study.trials // SMALLEST_ROUND))) for n in counts)
+            return min((cls(share, size, True, pruner) for size in sizes), key=lambda own: own.packs(study.trials))
         return cls(share, share * (devices if share > 1 else 1), False, pruner)
+
+    def packs(self, trials: int) -> int:
+        """How many packs the rounds of so many trials make."""
+        whole, rest = divmod(trials, self.size)
+        return whole * math.ceil(self.size / self.share) + math.ceil(rest / self.share)
 
     def cut(self, count: int) -> list[range]:
         """As few packs as hold `count` trials, of nearly equal size."""
