@@ -26,6 +26,8 @@ from crisp.model.text import prompt_encoder
 from crisp.model.weights import locate_weights, read_checkpoint, starting_weights
 from crisp.sections import changed
 from crisp.settings import Config, Model, QueryInit, TextEncoder
+from crisp.training.draws import Draws
+from crisp.training.losses import choose_points
 from crisp.training.matcher import UNMATCHED, assign
 from crisp.training.sampling import sample, sample_features
 from tests.helpers import micro
@@ -102,6 +104,28 @@ def test_truncated_clip_equals_open_clips_own_pass():
     with torch.no_grad():
         ours = encoder(tokens, model.token_embedding(tokens[None, :, 1]), 512)[0]
         torch.testing.assert_close(ours, model.encode_text(tokens), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("further", [0, 64])
+def test_prompts_and_their_gradients_are_those_of_each_text_alone(further):
+    encoder = prompt_encoder(TextEncoder(), CPU)
+    tokens = encoder.tokenise(["giant panda with a very long name", "owl", "earless seal", *["cat"] * further])
+    context, weights = noise(0, 2, len(tokens), 512).float().requires_grad_(), noise(1, 3, 256).float()
+    together = encoder(tokens, torch.stack([context[0] * torch.nan, context[1]]), 256)[1, :3]
+    alone = torch.cat([encoder(tokens[k, None], context[1:, k, None], 256)[0] for k in range(3)])
+    torch.testing.assert_close(
+        *([own, torch.autograd.grad((own * weights).sum(), context)[0][1]] for own in (together, alone)),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+@given(seeds, st.integers(1, 40), st.floats(0, 1), st.integers(0, 5))
+def test_the_chosen_points_are_the_most_uncertain_candidates_and_all_random_ones(seed, candidates, share, random):
+    logits, uncertain = noise(seed, 3, candidates + random), round(share * candidates)
+    for own, chosen in zip(logits, choose_points(logits, Draws(None, None, candidates, uncertain)), strict=True):
+        nearest = sorted(range(candidates), key=lambda point, own=own: abs(own[point]))[:uncertain]
+        assert sorted(chosen.tolist()) == [*sorted(nearest), *range(candidates, candidates + random)]
 
 
 def one_clip(objects):

@@ -40,7 +40,8 @@ class Attention(nn.Module):
         if extra is not None:
             v = v + extra.to(v.dtype)
         q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (q, k, v))
-        if bias is not None and q.is_cpu and not k.requires_grad and bias[0].numel() in _HEAD_BY_HEAD:
+        fused_is_slow = q.is_cpu and not k.requires_grad and (q.requires_grad or q.dtype.itemsize == 2)
+        if bias is not None and fused_is_slow and bias[0].numel() in _HEAD_BY_HEAD:
             mixed = attend_by_head(q, k, v, bias)
         else:
             mixed = F.scaled_dot_product_attention(q, k, v, None if bias is None else bias[:, None])

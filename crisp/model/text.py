@@ -1,6 +1,7 @@
 """Semantic prompts: a learned token per class, passed with the class name through a frozen open_clip text encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from crisp.model.network import precast
 from crisp.settings import TextEncoder
 
 _HUB_FILE = "open_clip_model.safetensors"
+_MOST_IN_A_ROW = 64
+"""Texts. Attention costs the square of a row's length, which beyond this outweighs the tokens saved."""
 
 
 def locate_text_weights(settings: TextEncoder) -> Path:
@@ -63,16 +66,45 @@ class PromptEncoder:
         one, other = self._tokenizer(["X", "Y"])
         slot = int((one != other).nonzero()[0])
         causal = getattr(self._tower, "attn_mask", None) is not None
+        shortcut: Any = nullcontext()
         if causal and self._tower.pool_type == "argmax" and self._tower.cls_emb is None:
-            tokens = tokens[:, : int(tokens.argmax(1).max()) + 1]  # Nothing after the end of text can reach it.
+            ends = tokens.argmax(1)
+            tokens = tokens[:, : int(ends.max()) + 1]
+            if len(tokens) <= _MOST_IN_A_ROW:
+                shortcut = _only_needed_tokens(self._tower.transformer, slot, ends, context.device)
 
         def insert(_module: nn.Module, _inputs: Any, embedded: Tensor) -> Tensor:
             return embedded.select_scatter(context.flatten(0, 1), 1, slot)
 
-        with self._embedding.register_forward_hook(insert), self._compute.autocast():
+        with self._embedding.register_forward_hook(insert), shortcut, self._compute.autocast():
             pooled = self._tower(tokens.to(context.device).repeat(len(context), 1))
         pooled = pooled[0] if isinstance(pooled, tuple) else pooled
         return F.adaptive_avg_pool1d(full(pooled), width).unflatten(0, context.shape[:2])
+
+
+@contextmanager
+def _only_needed_tokens(transformer: Any, start: int, ends: Tensor, device: torch.device) -> Iterator[None]:
+    """Make a causal transformer read each trial's K texts as one row, under a mask that keeps them apart.
+
+    The row holds the `start` tokens that all texts begin with just once, and nothing beyond their `ends` [K]. The
+    output is right at the ends, which is all that is pooled.
+    """
+    places = torch.arange(int(ends.max()) + 1)
+    needed = places <= ends[:, None]
+    needed[1:, :start] = False
+    text, place = needed.nonzero().T
+    visible = (place <= place[:, None]) & ((text == text[:, None]) | (place < start))
+    last = (place == ends[text]).nonzero()[:, 0]
+    text, place, visible, last = (tensor.to(device) for tensor in (text, place, visible, last))
+
+    def join(_module: nn.Module, inputs: Any, _options: Any) -> Any:
+        return (inputs[0].unflatten(0, (-1, len(ends)))[:, text, place],), {"attn_mask": visible}
+
+    def part(_module: nn.Module, _inputs: Any, rows: Tensor) -> Tensor:
+        return rows[:, last].flatten(0, 1)[:, None].expand(-1, len(places), -1)
+
+    with transformer.register_forward_pre_hook(join, with_kwargs=True), transformer.register_forward_hook(part):
+        yield
 
 
 class _NoRandomStart(torch.overrides.TorchFunctionMode):

@@ -53,9 +53,11 @@ def matched_masks(embeddings: Tensor, mask_features: Tensor, match: Tensor, batc
 
 def choose_points(logits: Tensor, draws: Draws) -> Tensor:
     """From logits [..., points] at all of an object's draws, the indices [..., P] of those that the loss reads."""
-    uncertain = (
-        logits.detach()[..., : draws.candidates].abs().topk(draws.uncertain, largest=False, sorted=False).indices
-    )
+    sizes = logits[..., : draws.candidates].abs()
+    if sizes.is_cpu:  # NumPy's selection is vectorised, and takes half the time.
+        uncertain = torch.from_numpy(sizes.numpy().argpartition(draws.uncertain - 1))[..., : draws.uncertain]
+    else:
+        uncertain = sizes.topk(draws.uncertain, largest=False, sorted=False).indices
     random = torch.arange(draws.candidates, logits.shape[-1], device=logits.device)
     return torch.cat([uncertain, random.expand(*logits.shape[:-1], -1)], -1)
 
@@ -64,11 +66,14 @@ def mask_losses(masks: Tensor, match: Tensor, batch: Batch, draws: Draws) -> tup
     """Binary cross-entropy and dice, each [S, R], from the logits [S, N, T, R, h, w] of `matched_masks`."""
     stages, objects, frames = masks.shape[:3]
     with exactly(masks.device):
-        logits = sample(masks.flatten(0, 2), draws.points.flatten(0, 2)).unflatten(0, (stages, objects, frames))
+        logits = sample(masks.detach().flatten(0, 2), draws.points.flatten(0, 2)).unflatten(0, masks.shape[:3])
         truth = sample(batch.masks.flatten(0, 1)[:, None], draws.points.movedim(0, 2).flatten(2, 3).flatten(0, 1))
         truth = truth.reshape(objects, frames, stages, 1, -1).movedim(2, 0)
         chosen = choose_points(logits, draws)
-        z, t = logits.gather(-1, chosen), truth.expand_as(logits).gather(-1, chosen)
+        # Sampled again, so that the backward pass visits only the chosen third of the points.
+        pairs = torch.view_as_complex(draws.points.contiguous())[..., None, :].expand_as(logits).gather(-1, chosen)
+        z = sample(masks.flatten(0, 3)[:, None], torch.view_as_real(pairs).flatten(0, 3)).view(chosen.shape)
+        t = truth.expand_as(logits).gather(-1, chosen)
         bce = F.binary_cross_entropy_with_logits(z, t, reduction="none").mean(-1)
         p = z.sigmoid()
         dice = 1 - (2 * (p * t).sum(-1) + 1) / (p.sum(-1) + t.sum(-1) + 1)
