@@ -59,6 +59,8 @@ def test_polygons_are_merged():
         {"size": [4, 4], "counts": "~~~"},
         {"size": [4, 4], "counts": "`"},
         {"size": [4, 4], "counts": [-1, 17]},
+        {"size": [4, 4], "counts": "Oa0"},  # -1, 17
+        {"size": [4, 4], "counts": "`PPPPPPP0"},  # 16, with more digits than pycocotools can read
         {"size": [4, 4]},
         {"size": [4, 4], "counts": []},
         [[0, 0, 1e12, 0, 3, 3]],
@@ -69,6 +71,30 @@ def test_polygons_are_merged():
 def test_a_broken_mask_is_refused_with_its_frame(entry):
     with pytest.raises(MaskError, match="frame 1"):
         read_track([None, entry], 4, 4)
+
+
+def code_of(runs):
+    """COCO's compression, for runs that pycocotools itself would not write."""
+    digits = []
+    for place, run in enumerate(runs):
+        rest = run - (runs[place - 2] if place > 2 else 0)
+        while not -16 <= rest < 16:
+            digits.append(32 + rest % 32)
+            rest //= 32
+        digits.append(rest % 32)
+    return "".join(chr(48 + digit) for digit in digits)
+
+
+@given(st.lists(st.lists(st.integers(-3, 40) | st.integers(0, 2**24), max_size=7), min_size=1, max_size=4))
+def test_runs_that_add_up_are_read_unless_one_is_negative(starts):
+    tracks = [[*runs, 16384**2 - sum(runs)] for runs in starts]
+    masks = [{"size": [16384, 16384], "counts": code_of(runs)} for runs in tracks]
+    if broken := [frame for frame, runs in enumerate(tracks) if min(runs) < 0]:
+        with pytest.raises(MaskError, match=f"frame {broken[0]}"):
+            read_track(masks, 16384, 16384)
+    else:
+        areas = read_track(masks, 16384, 16384)[1].tolist()
+        assert areas == [sum(runs[1::2]) for runs in tracks] == coco.area(masks).tolist()
 
 
 def test_real_files_survive_a_round_trip(shared, tmp_path):

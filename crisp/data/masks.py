@@ -11,6 +11,8 @@ from pycocotools import mask as coco
 
 Rle = dict[str, Any]
 """`size` is [height, width] and `counts` the compressed runs, as text."""
+_MOST_DIGITS = 6
+"""Of a number in a compressed code, which allows runs of 500 million pixels. pycocotools misreads longer ones."""
 
 
 class MaskError(ValueError):
@@ -79,12 +81,30 @@ def _compress(entry: Any, frame: int, height: int, width: int) -> Rle | None:
 def _measure(codes: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The sum of all runs and of the foreground runs in each compressed code; the first is -1 for a broken code.
 
-    A number is written in 5-bit digits, lowest first, where bit 5 says that more follow and the last digit is signed.
-    From the fourth run on, it is the difference from the run two before, so it counts once for every later run of
-    its own colour.
+    From the fourth run on, a code's number is the difference from the run two before, so the runs of one colour are a
+    cumulative sum. Two zeros before each code give both sums a place at which to read what earlier codes have added.
     """
-    digits = np.frombuffer("".join(codes).encode(), np.uint8) - np.uint8(48)
-    bounds = np.array([0, *accumulate(map(len, codes))])
+    numbers, bounds, broken = _numbers("00" + "00".join(codes), [2 + len(code) for code in codes])
+    first = numbers[bounds[:-1] + 2]
+    numbers[bounds[:-1] + 2] = 0
+    sums = []
+    for lane in (0, 1):
+        edges, runs = (bounds + (1 - lane)) >> 1, numbers[lane::2].cumsum()
+        starts = edges[:-1]
+        before = runs[starts]
+        broken |= np.minimum.reduceat(runs, starts) < before
+        broken |= np.maximum.reduceat(runs, starts) > before + 32**_MOST_DIGITS
+        sums.append(np.add.reduceat(runs, starts) - before * (edges[1:] - starts))
+    return np.where(broken | (first < 0), -1, first + sums[0] + sums[1]), np.where(bounds[:-1] & 1, *sums)
+
+
+def _numbers(text: str, lengths: list[int]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]:
+    """The numbers in codes that stand in a row, the bounds between each code's numbers, and which codes are broken.
+
+    A number is written in 5-bit digits, lowest first, where bit 5 says that more follow and the last digit is signed.
+    """
+    digits = np.frombuffer(text.encode(), np.uint8) - np.uint8(48)
+    bounds = np.array([0, *accumulate(lengths)])
     ends, more = bounds[1:] - 1, digits >= 32
     broken = more[ends] | (np.maximum.reduceat(digits, bounds[:-1]) >= 64)
     more[ends] = False
@@ -94,17 +114,12 @@ def _measure(codes: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     nearest = (~more[leading + 1]).nonzero()[0]
     at = leading[nearest]
     longer = at - nearest
-    for _ in range(12):
+    for _ in range(_MOST_DIGITS - 1):
         if not longer.size:
             break
         numbers[longer] = numbers[longer] * 32 + (digits[at] & 31)
         going = more[at - 1]
         longer, at = longer[going], at[going] - 1
-    bounds -= leading.searchsorted(bounds)
-    starts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
-    left = bounds[1:].repeat(counts) - np.arange(len(numbers))
-    repeats = (left + 1) >> 1
-    repeats[starts] = 1
-    numbers *= repeats
-    totals, like_last = np.add.reduceat(numbers, starts), np.add.reduceat(numbers * (left & 1), starts)
-    return np.where(broken, -1, totals), np.where(counts & 1, totals - like_last, like_last)
+    else:
+        broken[ends.searchsorted(at)] = True
+    return numbers, bounds - leading.searchsorted(bounds), broken
