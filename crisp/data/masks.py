@@ -63,7 +63,7 @@ def _compress(entry: Any, frame: int, height: int, width: int) -> Rle | None:
             return (
                 _as_text(coco.merge(coco.frPyObjects(list(map(list, polygons)), height, width))) if polygons else None
             )
-        if list(map(float, entry["size"])) != [height, width]:
+        if entry["size"] != [height, width] and list(map(float, entry["size"])) != [height, width]:
             raise MaskError(frame, f"the mask's size is {entry['size']}, but the video's is {[height, width]}")
         counts = entry["counts"]
         entry = {"size": [height, width], "counts": counts}
