@@ -31,7 +31,7 @@ class Sweep(Settings):
     rounds: Literal["auto"] | PositiveInt = setting(
         "auto",
         "Most rounds in which `tpe` and `gp` are asked, under `share: auto`. Each runs the encoder again, so `auto` is "
-        "2, or up to 4 where the trials need that many packs anyway.",
+        "2, or up to 4 where that makes no more packs.",
     )
     timeout: float | None = setting(None, "Seconds after which a run saves and stops.", gt=0)
     reuse: list[Path] = setting([], "Earlier sweep folders whose pretraining and bases are taken over where they fit.")
