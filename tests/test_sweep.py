@@ -126,7 +126,8 @@ def test_other_folders_and_later_formats_are_refused(swept, tmp_path, refused):
 @pytest.mark.slow
 def test_a_diverged_base_ends_the_study_with_status_1(tmp_path):
     settings = {"base.lr": 1e30, "search": {"incremental.lr": {"low": 1e-4, "high": 1}}, "wandb.mode": "disabled"}
-    crisp_sweep("run", spec_file(tmp_path / "spec.yaml", settings), "--out", tmp_path / "out", status=1)
+    two_rounds = {"sweep": {"trials": 32, "rounds": 2}}
+    crisp_sweep("run", spec_file(tmp_path / "spec.yaml", settings, two_rounds), "--out", tmp_path / "out", status=1)
     status = status_of(tmp_path / "out")
     assert (status["state"], status["studies"][0]["best"], len(status["trials"])) == ("failed", None, 16)
     assert all(trial["error"].startswith("step 0, iteration") and not trial["steps"] for trial in status["trials"])
